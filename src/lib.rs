@@ -1,0 +1,7 @@
+//! pipit, a Kafka-compatible broker for small gateways.
+//!
+//! The crate offers no Rust API: its modules are public only so that the binary and the tests can
+//! reach them. Imports point down the list in `docs/architecture.md`.
+
+#[doc(hidden)]
+pub mod wire;

@@ -1,0 +1,3 @@
+//! Bytes as they cross the network: Kafka's messages, record batches and peer messages.
+
+pub mod batch;
