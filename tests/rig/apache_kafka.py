@@ -1,0 +1,76 @@
+"""One Apache Kafka node on loopback. Run as a program, it serves on the given port until interrupted."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from rig.paths import CACHE, KAFKA_CLASSPATH
+from rig.ports import reserve_port
+from rig.server import Server
+
+# What kafka-server-start.sh passes.
+_JVM_FLAGS = [
+    "-Xmx1G",
+    "-Xms1G",
+    "-server",
+    "-XX:+UseG1GC",
+    "-XX:MaxGCPauseMillis=20",
+    "-XX:InitiatingHeapOccupancyPercent=35",
+    "-XX:+ExplicitGCInvokesConcurrent",
+    "-XX:MaxInlineLevel=15",
+    "-Djava.awt.headless=true",
+]
+_JAVA = ["java", "-cp", KAFKA_CLASSPATH]
+
+
+def version() -> str:
+    return next((CACHE / "kafka").glob("kafka-clients-*.jar")).stem.removeprefix("kafka-clients-")
+
+
+class ApacheKafka(Server):
+    """Broker and controller in one process, at Kafka's defaults except where a single node cannot meet them."""
+
+    def __init__(self, folder: Path, settings: Mapping[str, str] | None = None, port: int | None = None) -> None:
+        address = f"127.0.0.1:{port or reserve_port()}"
+        controller = f"127.0.0.1:{reserve_port()}"
+        properties = {
+            "process.roles": "broker,controller",
+            "node.id": "1",
+            "listeners": f"PLAINTEXT://{address},CONTROLLER://{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "controller.quorum.bootstrap.servers": controller,
+            "log.dirs": str(folder / "kafka-data"),
+            "offsets.topic.replication.factor": "1",
+            "transaction.state.log.replication.factor": "1",
+            "transaction.state.log.min.isr": "1",
+            "share.coordinator.state.topic.replication.factor": "1",
+            "share.coordinator.state.topic.min.isr": "1",
+            **(settings or {}),
+        }
+        config = folder / "kafka.properties"
+        config.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
+        storage_tool = [*_JAVA, "kafka.tools.StorageTool", "format", "--standalone", "--config", str(config)]
+        subprocess.run([*storage_tool, "--cluster-id", "cGlwaXQtdGVzdC1yaWctMQ"], check=True, stdout=subprocess.DEVNULL)
+        command = [*_JAVA, *_JVM_FLAGS, "-Dlog4j2.level=INFO", "kafka.Kafka", str(config)]
+        super().__init__(address, command, os.environ, folder / "kafka.log", ready="Kafka Server started")
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with tempfile.TemporaryDirectory(prefix="kafka-") as folder, contextlib.suppress(KeyboardInterrupt):
+        kafka = ApacheKafka(Path(folder), port=int(sys.argv[1]) if sys.argv[1:] else None)
+        try:
+            kafka.start()
+            print(f"Apache Kafka {version()} is ready on {kafka.address}; its log is {kafka.log}", flush=True)
+            kafka.process.wait()
+        finally:
+            kafka.kill()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""A broker as a child process that can be stopped, killed and started again."""
+
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rig.waiting import PATIENCE_SECONDS, wait_for
+
+
+class Server:
+    """Every start appends to one log, so that a failure shows the whole story."""
+
+    def __init__(self, address: str, command: Sequence[str], env: Mapping[str, str], log: Path, ready: str) -> None:
+        self.address = address
+        self.command = list(command)
+        self.env = dict(env)
+        self.log = log
+        self._ready = re.compile(ready.encode())
+        self._process: subprocess.Popen[bytes] | None = None
+        self._log_start = 0
+
+    @property
+    def process(self) -> subprocess.Popen[bytes]:
+        if self._process is None:
+            raise RuntimeError(f"{self.log.stem} was never started")
+        return self._process
+
+    @property
+    def running(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    def spawn(self) -> None:
+        with self.log.open("ab") as log:
+            log.write(b"--- start\n")
+            log.flush()
+            self._log_start = log.tell()
+            self._process = subprocess.Popen(
+                self.command, env=self.env, cwd=self.log.parent, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+
+    def wait_until_ready(self) -> None:
+        def said_ready() -> bool:
+            self.check_running()
+            return self._ready.search(self.log.read_bytes(), self._log_start) is not None
+
+        wait_for(f"{self.log.stem} to be ready", said_ready)
+
+    def start(self) -> None:
+        self.spawn()
+        self.wait_until_ready()
+
+    def check_running(self) -> None:
+        if not self.running:
+            raise RuntimeError(f"{self.log.stem} ended by itself with code {self.process.returncode}; see {self.log}")
+
+    def stop(self) -> int:
+        """Sends SIGTERM and returns the exit code."""
+        self.check_running()
+        self.process.terminate()
+        return self.process.wait(PATIENCE_SECONDS)
+
+    def kill(self) -> None:
+        if self.running:
+            self.process.kill()
+            self.process.wait()
