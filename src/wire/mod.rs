@@ -1,3 +1,6 @@
 //! Bytes as they cross the network: Kafka's messages, record batches and peer messages.
 
 pub mod batch;
+pub mod compression;
+pub mod kafka;
+pub mod records;

@@ -1,0 +1,149 @@
+//! The APIs that the codec knows, their versions, and those that the broker serves.
+
+use std::ops::RangeInclusive;
+
+use super::*;
+
+pub trait Request: Encode {
+    const API: ApiKey;
+    type Response<'a>: Response + Decode<'a>;
+}
+
+pub trait Response: Encode {
+    const API: ApiKey;
+}
+
+macro_rules! apis {
+    ($(
+        $name:ident = $key:literal, $versions:expr, flexible $flexible:expr,
+        $request:ty => $response:ty;
+    )*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[repr(i16)]
+        pub enum ApiKey {
+            $($name = $key,)*
+        }
+
+        impl ApiKey {
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            pub fn from_code(code: i16) -> Option<Self> {
+                match code {
+                    $($key => Some(Self::$name),)*
+                    _ => None,
+                }
+            }
+
+            /// The versions that pipit speaks, as a broker and as a client.
+            pub fn versions(self) -> RangeInclusive<i16> {
+                match self {
+                    $(Self::$name => $versions,)*
+                }
+            }
+
+            pub fn is_flexible(self, version: i16) -> bool {
+                let first = match self {
+                    $(Self::$name => $flexible,)*
+                };
+                version >= first
+            }
+        }
+
+        $(
+            impl Request for $request {
+                const API: ApiKey = ApiKey::$name;
+                type Response<'a> = $response;
+            }
+
+            impl<'a> Response for $response {
+                const API: ApiKey = ApiKey::$name;
+            }
+        )*
+    };
+}
+
+const NEVER: i16 = i16::MAX;
+
+// The newest versions are those of Kafka 4.2. The oldest are what clients still send by default,
+// or older where that costs nothing.
+apis! {
+    Produce = 0, 3..=13, flexible 9, ProduceRequest<'_> => ProduceResponse<'a>;
+    Fetch = 1, 4..=18, flexible 12, FetchRequest<'_> => FetchResponse<'a>;
+    ListOffsets = 2, 1..=11, flexible 6, ListOffsetsRequest<'_> => ListOffsetsResponse<'a>;
+    Metadata = 3, 0..=13, flexible 9, MetadataRequest<'_> => MetadataResponse<'a>;
+    OffsetCommit = 8, 1..=10, flexible 8, OffsetCommitRequest<'_> => OffsetCommitResponse<'a>;
+    OffsetFetch = 9, 1..=10, flexible 6, OffsetFetchRequest<'_> => OffsetFetchResponse<'a>;
+    FindCoordinator = 10, 0..=6, flexible 3,
+        FindCoordinatorRequest<'_> => FindCoordinatorResponse<'a>;
+    JoinGroup = 11, 0..=9, flexible 6, JoinGroupRequest<'_> => JoinGroupResponse<'a>;
+    Heartbeat = 12, 0..=4, flexible 4, HeartbeatRequest<'_> => HeartbeatResponse;
+    LeaveGroup = 13, 0..=5, flexible 4, LeaveGroupRequest<'_> => LeaveGroupResponse<'a>;
+    SyncGroup = 14, 0..=5, flexible 4, SyncGroupRequest<'_> => SyncGroupResponse<'a>;
+    DescribeGroups = 15, 0..=6, flexible 5, DescribeGroupsRequest<'_> => DescribeGroupsResponse<'a>;
+    ListGroups = 16, 0..=5, flexible 3, ListGroupsRequest<'_> => ListGroupsResponse<'a>;
+    ApiVersions = 18, 0..=4, flexible 3, ApiVersionsRequest<'_> => ApiVersionsResponse<'a>;
+    CreateTopics = 19, 0..=7, flexible 5, CreateTopicsRequest<'_> => CreateTopicsResponse<'a>;
+    DeleteTopics = 20, 0..=6, flexible 4, DeleteTopicsRequest<'_> => DeleteTopicsResponse<'a>;
+    DeleteRecords = 21, 0..=2, flexible 2, DeleteRecordsRequest<'_> => DeleteRecordsResponse<'a>;
+    InitProducerId = 22, 0..=5, flexible 2, InitProducerIdRequest<'_> => InitProducerIdResponse;
+    OffsetForLeaderEpoch = 23, 0..=4, flexible 4,
+        OffsetForLeaderEpochRequest<'_> => OffsetForLeaderEpochResponse<'a>;
+    DescribeConfigs = 32, 0..=4, flexible 4,
+        DescribeConfigsRequest<'_> => DescribeConfigsResponse<'a>;
+    AlterConfigs = 33, 0..=2, flexible 2, AlterConfigsRequest<'_> => AlterConfigsResponse<'a>;
+    CreatePartitions = 37, 0..=3, flexible 2,
+        CreatePartitionsRequest<'_> => CreatePartitionsResponse<'a>;
+    DeleteGroups = 42, 0..=2, flexible 2, DeleteGroupsRequest<'_> => DeleteGroupsResponse<'a>;
+    IncrementalAlterConfigs = 44, 0..=1, flexible 1,
+        IncrementalAlterConfigsRequest<'_> => IncrementalAlterConfigsResponse<'a>;
+    OffsetDelete = 47, 0..=0, flexible NEVER, OffsetDeleteRequest<'_> => OffsetDeleteResponse<'a>;
+    DescribeCluster = 60, 0..=2, flexible 0, DescribeClusterRequest => DescribeClusterResponse<'a>;
+    DescribeTopicPartitions = 75, 0..=0, flexible 0,
+        DescribeTopicPartitionsRequest<'_> => DescribeTopicPartitionsResponse<'a>;
+}
+
+/// What the broker answers and advertises. Any other request closes its connection.
+pub const SERVED: &[ApiKey] = &[
+    ApiKey::Produce,
+    ApiKey::Fetch,
+    ApiKey::ListOffsets,
+    ApiKey::Metadata,
+    ApiKey::OffsetCommit,
+    ApiKey::OffsetFetch,
+    ApiKey::FindCoordinator,
+    ApiKey::JoinGroup,
+    ApiKey::Heartbeat,
+    ApiKey::LeaveGroup,
+    ApiKey::SyncGroup,
+    ApiKey::DescribeGroups,
+    ApiKey::ListGroups,
+    ApiKey::ApiVersions,
+    ApiKey::CreateTopics,
+    ApiKey::DeleteTopics,
+    ApiKey::DeleteRecords,
+    ApiKey::InitProducerId,
+    ApiKey::OffsetForLeaderEpoch,
+    ApiKey::DescribeConfigs,
+    ApiKey::AlterConfigs,
+    ApiKey::CreatePartitions,
+    ApiKey::DeleteGroups,
+    ApiKey::IncrementalAlterConfigs,
+    ApiKey::OffsetDelete,
+    ApiKey::DescribeCluster,
+    ApiKey::DescribeTopicPartitions,
+];
+
+impl ApiKey {
+    pub fn advertised(self) -> ApiVersion {
+        // librdkafka before 2.11.1 stops compressing unless Produce is advertised from 0.
+        let min_version = if self == Self::Produce { 0 } else { *self.versions().start() };
+        ApiVersion { api_key: self as i16, min_version, max_version: *self.versions().end() }
+    }
+}
+
+impl ApiVersionsResponse<'_> {
+    /// The broker's answer to ApiVersions.
+    pub fn served() -> Self {
+        Self { api_keys: SERVED.iter().map(|api| api.advertised()).collect(), ..Self::default() }
+    }
+}

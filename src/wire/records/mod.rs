@@ -1,0 +1,194 @@
+//! The records inside a batch: reading them, checking a producer's, and building batches.
+
+mod build;
+mod check;
+
+use std::fmt;
+
+pub use build::{BatchBuilder, Producer, empty_batch};
+pub use check::{Refusal, Rules, check_produced};
+
+use super::batch::{Batch, MAX_BATCH_BYTES};
+use super::compression::{Compression, DecompressError};
+
+/// The most that one batch's records may take once decompressed.
+pub const MAX_RECORDS_BYTES: usize = MAX_BATCH_BYTES;
+pub const NO_TIMESTAMP: i64 = -1;
+
+/// Bits of a batch's attributes.
+const CODEC_BITS: i16 = 0x07;
+const LOG_APPEND_TIME: i16 = 0x08;
+const DELETE_HORIZON: i16 = 0x40;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BadRecords {
+    UnknownCodec,
+    Undecompressable,
+    TooLarge,
+    Malformed,
+    WrongCount,
+}
+
+impl BadRecords {
+    fn cause(self) -> &'static str {
+        match self {
+            Self::UnknownCodec => "the batch names an unknown codec; use gzip, snappy, lz4 or zstd",
+            Self::Undecompressable => "the batch does not decompress with the codec it names",
+            Self::TooLarge => {
+                "the batch needs more than 16 MiB to decompress; send smaller batches, and with \
+                 zstd use a level below 20"
+            }
+            Self::Malformed => "a record's fields do not add up to its length",
+            Self::WrongCount => "the batch does not hold the number of records it declares",
+        }
+    }
+}
+
+impl fmt::Display for BadRecords {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.cause())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record<'a> {
+    pub offset: i64,
+    pub timestamp: i64,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub headers: Headers<'a>,
+}
+
+/// A record's headers as they are on the wire, already checked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Headers<'a> {
+    count: usize,
+    bytes: &'a [u8],
+}
+
+impl<'a> Headers<'a> {
+    /// Each header's name and value.
+    pub fn iter(self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
+        let mut fields = Fields(self.bytes);
+        std::iter::from_fn(move || fields.header())
+    }
+}
+
+/// The records of `batch`, decompressed into `scratch` if need be. The checksum is not checked.
+pub fn records<'a>(batch: Batch<'a>, scratch: &'a mut Vec<u8>) -> Result<Records<'a>, BadRecords> {
+    let remaining = u32::try_from(batch.record_count()).map_err(|_| BadRecords::WrongCount)?;
+    let bytes = match Compression::from_attributes(batch.attributes()) {
+        None => return Err(BadRecords::UnknownCodec),
+        Some(Compression::None) => batch.payload(),
+        Some(_) if remaining == 0 => &[],
+        Some(codec) => match codec.decompress(batch.payload(), MAX_RECORDS_BYTES, scratch) {
+            Ok(()) => scratch,
+            Err(DecompressError::Damaged) => return Err(BadRecords::Undecompressable),
+            Err(DecompressError::TooLarge) => return Err(BadRecords::TooLarge),
+        },
+    };
+    Ok(Records {
+        fields: Fields(bytes),
+        remaining,
+        base_offset: batch.base_offset(),
+        base_timestamp: batch.base_timestamp(),
+        append_time: (batch.attributes() & LOG_APPEND_TIME != 0).then(|| batch.max_timestamp()),
+    })
+}
+
+/// Yields each record, and ends after the first error.
+#[derive(Clone, Debug)]
+pub struct Records<'a> {
+    fields: Fields<'a>,
+    remaining: u32,
+    base_offset: i64,
+    base_timestamp: i64,
+    /// Overrides the records' own timestamps.
+    append_time: Option<i64>,
+}
+
+impl<'a> Records<'a> {
+    #[inline]
+    fn read(&mut self) -> Option<Record<'a>> {
+        let mut fields = Fields(self.fields.bytes()??);
+        let _attributes = fields.0.split_off_first()?;
+        let timestamp = self.base_timestamp.wrapping_add(fields.varlong()?);
+        let offset = self.base_offset.wrapping_add(fields.varint()?);
+        let (key, value) = (fields.bytes()?, fields.bytes()?);
+        let headers = Headers { count: usize::try_from(fields.varint()?).ok()?, bytes: fields.0 };
+        for _ in 0..headers.count {
+            fields.header()?;
+        }
+        let timestamp = self.append_time.unwrap_or(timestamp);
+        fields.0.is_empty().then_some(Record { offset, timestamp, key, value, headers })
+    }
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Result<Record<'a>, BadRecords>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        let error = match (self.remaining, self.fields.0) {
+            (0, []) => return None,
+            (0, _) | (_, []) => BadRecords::WrongCount,
+            _ => match self.read() {
+                Some(record) => {
+                    self.remaining -= 1;
+                    return Some(Ok(record));
+                }
+                None => BadRecords::Malformed,
+            },
+        };
+        (self.remaining, self.fields) = (0, Fields(&[]));
+        Some(Err(error))
+    }
+}
+
+/// Reads the fields of records. `None` means malformed.
+#[derive(Clone, Copy, Debug)]
+struct Fields<'a>(&'a [u8]);
+
+impl<'a> Fields<'a> {
+    /// A zigzag number of at most `MAX_BYTES`.
+    #[inline]
+    fn zigzag<const MAX_BYTES: u32>(&mut self) -> Option<i64> {
+        let mut value = 0;
+        for index in 0..MAX_BYTES {
+            let byte = *self.0.split_off_first()?;
+            value |= u64::from(byte & 0x7f) << (7 * index);
+            if byte < 0x80 {
+                return Some((value >> 1) as i64 ^ -((value & 1) as i64));
+            }
+        }
+        None
+    }
+
+    /// Consumers fail on a 32-bit number padded past five bytes, so it must not get into a log.
+    #[inline]
+    fn varint(&mut self) -> Option<i64> {
+        self.zigzag::<5>()
+    }
+
+    #[inline]
+    fn varlong(&mut self) -> Option<i64> {
+        self.zigzag::<10>()
+    }
+
+    #[inline]
+    fn bytes(&mut self) -> Option<Option<&'a [u8]>> {
+        match self.varint()? {
+            -1 => Some(None),
+            length => self.0.split_off(..usize::try_from(length).ok()?).map(Some),
+        }
+    }
+
+    #[inline]
+    fn header(&mut self) -> Option<(&'a [u8], Option<&'a [u8]>)> {
+        Some((self.bytes()??, self.bytes()?))
+    }
+}
+
+fn set_field(batch: &mut [u8], start: usize, bytes: &[u8]) {
+    batch[start..start + bytes.len()].copy_from_slice(bytes);
+}
