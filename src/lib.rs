@@ -4,4 +4,6 @@
 //! reach them. Imports point down the list in `docs/architecture.md`.
 
 #[doc(hidden)]
+pub mod group;
+#[doc(hidden)]
 pub mod wire;

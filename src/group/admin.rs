@@ -1,0 +1,220 @@
+//! What operators' tools ask: ListGroups, DescribeGroups, DeleteGroups and OffsetDelete.
+
+use std::collections::BTreeSet;
+
+use super::commits::lose_coordinator;
+use super::coordinator::Coordinator;
+use super::layout::OffsetKey;
+use super::membership::{Group, Phase};
+use super::outbox::Outbox;
+use super::{Context, Groups};
+use crate::wire::kafka::{
+    CONSUMER_PROTOCOL_TYPE, ConsumerSubscription, DeletableGroupResult, DeleteGroupsRequest,
+    DeleteGroupsResponse, DescribeGroupsRequest, DescribeGroupsResponse, DescribedGroup,
+    DescribedGroupMember, ErrorCode, ListGroupsRequest, ListGroupsResponse, ListedGroup, Malformed,
+    OffsetDeleteRequest, OffsetDeleteResponse, OffsetDeleteResponseTopic, PartitionResult, ReplyTo,
+    read_versioned,
+};
+
+const GROUP_TYPE: &str = "classic";
+const FIRST_VERSION_WITH_GROUP_NOT_FOUND: i16 = 6;
+/// Read, delete and describe, as bits numbered by Kafka's codes for them.
+const ALL_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8;
+const MAX_GROUPS_PER_REQUEST: usize = 20_000;
+
+/// A short request must not get a long answer by naming a group again and again.
+fn distinct(mut ids: Vec<&str>) -> Result<Vec<&str>, Malformed> {
+    if ids.len() > MAX_GROUPS_PER_REQUEST {
+        return Err(Malformed::TooManyElements);
+    }
+    let mut seen = BTreeSet::new();
+    ids.retain(|&id| seen.insert(id));
+    Ok(ids)
+}
+
+impl Groups {
+    pub(super) fn list(&mut self, request: &ListGroupsRequest<'_>, to: ReplyTo) {
+        let passes = |filter: &[&str], name: &str| {
+            filter.is_empty() || filter.iter().any(|it| it.trim().eq_ignore_ascii_case(name))
+        };
+        let mut response = ListGroupsResponse::default();
+        if !self.coordinators.loading.is_empty() {
+            response.error_code = ErrorCode::COORDINATOR_LOAD_IN_PROGRESS;
+        } else if passes(&request.types_filter, GROUP_TYPE) {
+            let states: Vec<_> = Phase::NAMES
+                .into_iter()
+                .filter(|name| passes(&request.states_filter, name))
+                .collect();
+            response.groups = (self.coordinators.active.values())
+                .flat_map(Coordinator::groups)
+                .filter(|group| states.contains(&group.phase.name()))
+                .map(|group| ListedGroup {
+                    group_id: &group.id,
+                    protocol_type: &group.protocol_type,
+                    group_state: group.phase.name(),
+                    group_type: GROUP_TYPE,
+                })
+                .collect();
+        }
+        self.out.reply(to, &response);
+    }
+
+    pub(super) fn describe(
+        &mut self,
+        context: &Context<'_>,
+        request: DescribeGroupsRequest<'_>,
+        to: ReplyTo,
+    ) -> Result<(), Malformed> {
+        let mut response = DescribeGroupsResponse::default();
+        for group_id in distinct(request.groups)? {
+            let found = self.coordinators.of(context.topics, group_id).map(|it| it.group(group_id));
+            let mut described = match found {
+                Ok(Some(group)) => group.describe(),
+                Ok(None) => describe_missing(group_id, to.version),
+                Err(error_code) => DescribedGroup { error_code, group_id, ..Default::default() },
+            };
+            if request.include_authorized_operations && !described.error_code.is_error() {
+                described.authorized_operations = ALL_OPERATIONS;
+            }
+            response.groups.push(described);
+        }
+        self.out.reply(to, &response);
+        Ok(())
+    }
+
+    pub(super) fn delete(
+        &mut self,
+        context: &Context<'_>,
+        request: DeleteGroupsRequest<'_>,
+        to: ReplyTo,
+    ) -> Result<(), Malformed> {
+        let mut response = DeleteGroupsResponse::default();
+        for group_id in distinct(request.groups_names)? {
+            let result = self.coordinators.of_mut(context.topics, group_id).and_then(|it| {
+                if it.group_to_trim(group_id)?.phase != Phase::Empty {
+                    return Err(ErrorCode::NON_EMPTY_GROUP);
+                }
+                it.delete(context.clock, &mut self.out, group_id);
+                Ok(())
+            });
+            let error_code = ErrorCode::of(&result);
+            response.results.push(DeletableGroupResult { group_id, error_code });
+        }
+        let coordinators = self.coordinators.active.values_mut();
+        let writes = coordinators.map(|it| it.writes.flush_for(to, &mut self.out)).sum();
+        self.out.reply_after(writes, to, response, |response| {
+            for result in response.results.iter_mut().filter(|it| !it.error_code.is_error()) {
+                result.error_code = ErrorCode::NOT_COORDINATOR;
+            }
+        });
+        Ok(())
+    }
+
+    pub(super) fn delete_offsets(
+        &mut self,
+        context: &Context<'_>,
+        request: &OffsetDeleteRequest<'_>,
+        to: ReplyTo,
+    ) {
+        let out = &mut self.out;
+        let result = self.coordinators.of_named(context.topics, request.group_id).and_then(|it| {
+            let topics = it.delete_unused_offsets(context, out, request)?;
+            Ok((topics, it.writes.flush_for(to, out)))
+        });
+        let error_code = ErrorCode::of(&result);
+        let (topics, writes) = result.unwrap_or_default();
+        let response = OffsetDeleteResponse { error_code, topics, ..Default::default() };
+        out.reply_after(writes, to, response, |response| {
+            response.error_code = ErrorCode::NOT_COORDINATOR;
+            response.topics.iter_mut().for_each(|topic| lose_coordinator(&mut topic.partitions));
+        });
+    }
+}
+
+fn describe_missing(group_id: &str, version: i16) -> DescribedGroup<'_> {
+    let mut described = DescribedGroup { group_id, group_state: "Dead", ..Default::default() };
+    if version >= FIRST_VERSION_WITH_GROUP_NOT_FOUND {
+        described.error_code = ErrorCode::GROUP_ID_NOT_FOUND;
+        described.error_message = Some(format!("group {group_id:?} does not exist").into());
+    }
+    described
+}
+
+impl Coordinator {
+    fn group_to_trim(&self, id: &str) -> Result<&Group, ErrorCode> {
+        if self.writes.is_backlogged() {
+            return Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
+        }
+        self.group(id).ok_or(ErrorCode::GROUP_ID_NOT_FOUND)
+    }
+
+    fn delete_unused_offsets<'a>(
+        &mut self,
+        context: &Context<'_>,
+        out: &mut Outbox,
+        request: &OffsetDeleteRequest<'a>,
+    ) -> Result<Vec<OffsetDeleteResponseTopic<'a>>, ErrorCode> {
+        let subscribed = self.group_to_trim(request.group_id)?.subscribed_topics()?;
+        let mut deleted = BTreeSet::new();
+        let mut delete = |topic: &'a str, partition| {
+            let key = OffsetKey { group: request.group_id, topic, partition };
+            if context.topics.find(topic).is_none_or(|(_, count)| !(0..count).contains(&partition))
+            {
+                return ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
+            }
+            if subscribed.contains(topic) {
+                return ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC;
+            }
+            if self.offsets.contains(&key) && deleted.insert((topic, partition)) {
+                self.write_offset(context.clock, out, &key, None);
+            }
+            ErrorCode::NONE
+        };
+        let topics = request.topics.iter().map(|topic| {
+            let partitions = topic.partitions.iter().map(|partition| PartitionResult {
+                partition_index: partition.partition_index,
+                error_code: delete(topic.name, partition.partition_index),
+            });
+            OffsetDeleteResponseTopic { name: topic.name, partitions: partitions.collect() }
+        });
+        Ok(topics.collect())
+    }
+}
+
+impl Group {
+    /// Subscriptions and assignments are shown only while they are in force.
+    fn describe(&self) -> DescribedGroup<'_> {
+        let is_stable = self.phase == Phase::Stable;
+        let members = self.members.iter().map(|(member_id, member)| DescribedGroupMember {
+            member_id,
+            group_instance_id: member.instance_id.as_deref(),
+            client_id: &member.client_id,
+            client_host: &member.client_host,
+            member_metadata: (member.terms.metadata(&self.protocol))
+                .filter(|_| is_stable)
+                .unwrap_or_default(),
+            member_assignment: if is_stable { &member.assignment } else { &[] },
+        });
+        DescribedGroup {
+            group_id: &self.id,
+            group_state: self.phase.name(),
+            protocol_type: &self.protocol_type,
+            protocol_data: if is_stable { &self.protocol } else { "" },
+            members: members.collect(),
+            ..Default::default()
+        }
+    }
+
+    /// Fails if there are members whose subscriptions cannot be read: they might use any topic.
+    fn subscribed_topics(&self) -> Result<BTreeSet<String>, ErrorCode> {
+        let mut topics = BTreeSet::new();
+        for protocol in self.members.values().flat_map(|member| &member.terms.protocols) {
+            let subscription = read_versioned::<ConsumerSubscription<'_>>(&protocol.metadata)
+                .ok()
+                .filter(|_| self.protocol_type == CONSUMER_PROTOCOL_TYPE)
+                .ok_or(ErrorCode::NON_EMPTY_GROUP)?;
+            topics.extend(subscription.topics.into_iter().map(String::from));
+        }
+        Ok(topics)
+    }
+}

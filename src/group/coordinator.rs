@@ -1,0 +1,283 @@
+//! The groups and offsets of one partition of the offsets topic: their timers, limits and writes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::join::Join;
+use super::layout::{self, OffsetKey, OffsetValue, Stored};
+use super::membership::{Group, Step};
+use super::offsets::{Committed, Offsets};
+use super::outbox::{Outbox, WriteId};
+use super::writes::{Effect, Writes};
+use super::{Clock, MAX_GROUP_ID_BYTES, Settings, duration_from_ms};
+use crate::wire::kafka::{ErrorCode, Malformed};
+
+/// Clients retry, and each refusal would otherwise be a line on the card.
+const WARNING_INTERVAL: Duration = Duration::from_mins(1);
+
+/// A group, with what the coordinator's totals hold for it.
+struct Tracked {
+    group: Group,
+    bytes: usize,
+    /// May be early, since heartbeats do not move it. The group is then merely looked at again.
+    wake: Option<Duration>,
+}
+
+pub(super) struct Coordinator {
+    pub settings: Settings,
+    pub offsets: Offsets,
+    pub writes: Writes,
+    groups: BTreeMap<String, Tracked>,
+    wakes: BTreeSet<(Duration, String)>,
+    member_bytes: usize,
+    quiet_until: Duration,
+}
+
+impl Coordinator {
+    pub fn new(partition: i32, settings: Settings) -> Self {
+        Self {
+            settings,
+            offsets: Offsets::default(),
+            writes: Writes::new(partition),
+            groups: BTreeMap::new(),
+            wakes: BTreeSet::new(),
+            member_bytes: 0,
+            quiet_until: Duration::ZERO,
+        }
+    }
+
+    /// Replays one record. Limits do not apply: what was acknowledged is kept.
+    pub fn load(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed> {
+        match Stored::read(key, value)? {
+            Stored::Offset(key, value) => self.offsets.load(&key, value.as_ref().map(Into::into)),
+            Stored::Group(id, Some(stored)) => self.insert(Group::restore(id, &stored)),
+            Stored::Group(id, None) => self.remove(id),
+            Stored::Unknown => {}
+        }
+        Ok(())
+    }
+
+    /// Gives every member a whole session in which to find its new coordinator.
+    pub fn finish_loading(&mut self, now: Duration) {
+        let unlisted = self.offsets.groups().filter(|id| !self.groups.contains_key(*id));
+        for group in unlisted.map(Group::new).collect::<Vec<_>>() {
+            self.insert(group);
+        }
+        for id in self.groups.keys().cloned().collect::<Vec<_>>() {
+            let members = self.group_mut(&id).into_iter().flat_map(|it| it.members.values_mut());
+            members.for_each(|member| member.renew_session(now));
+            self.track(&id);
+        }
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = &Group> {
+        self.groups.values().map(|tracked| &tracked.group)
+    }
+
+    pub fn group(&self, id: &str) -> Option<&Group> {
+        self.groups.get(id).map(|tracked| &tracked.group)
+    }
+
+    /// Only for renewing sessions. Any other change goes through `update`.
+    pub fn group_mut(&mut self, id: &str) -> Option<&mut Group> {
+        self.groups.get_mut(id).map(|tracked| &mut tracked.group)
+    }
+
+    /// Applies `change` to a group, and then whatever follows from it.
+    pub fn update<T>(
+        &mut self,
+        clock: Clock,
+        out: &mut Outbox,
+        id: &str,
+        change: impl FnOnce(&mut Group, &mut Step<'_>) -> T,
+    ) -> Option<T> {
+        let group = &mut self.groups.get_mut(id)?.group;
+        let spare_bytes = self.settings.max_member_bytes.saturating_sub(self.member_bytes);
+        let (settings, writes) = (&self.settings, &mut self.writes);
+        let mut step = Step { clock, settings, spare_bytes, writes, out };
+        let result = change(group, &mut step);
+        group.advance(&mut step);
+        self.track(id);
+        Some(result)
+    }
+
+    /// Brings the totals up to date for a group, and forgets one of which nothing is left.
+    pub fn track(&mut self, id: &str) {
+        let Some(tracked) = self.groups.get_mut(id) else { return };
+        let group = &tracked.group;
+        if group.is_vacant() && !group.is_in_log && !self.offsets.has_group(id) {
+            return self.remove(id);
+        }
+        let (bytes, wake) = (group.bytes(), group.next_deadline());
+        self.member_bytes = self.member_bytes - tracked.bytes + bytes;
+        if wake != tracked.wake {
+            if let Some(old) = tracked.wake {
+                self.wakes.remove(&(old, id.into()));
+            }
+            self.wakes.extend(wake.map(|wake| (wake, id.into())));
+        }
+        (tracked.bytes, tracked.wake) = (bytes, wake);
+    }
+
+    fn insert(&mut self, group: Group) {
+        self.groups.insert(group.id.clone(), Tracked { group, bytes: 0, wake: None });
+    }
+
+    fn remove(&mut self, id: &str) {
+        let Some(tracked) = self.groups.remove(id) else { return };
+        self.member_bytes -= tracked.bytes;
+        if let Some(wake) = tracked.wake {
+            self.wakes.remove(&(wake, tracked.group.id));
+        }
+    }
+
+    /// At the limit, a group with neither members nor offsets makes way.
+    pub fn create(&mut self, clock: Clock, out: &mut Outbox, id: &str) -> Result<(), ErrorCode> {
+        if id.len() > MAX_GROUP_ID_BYTES {
+            return Err(ErrorCode::INVALID_GROUP_ID);
+        }
+        if self.writes.is_backlogged() {
+            return Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
+        }
+        let max_groups = self.settings.max_groups;
+        if self.groups.len() >= max_groups {
+            let is_unused =
+                |group: &&Group| group.is_vacant() && !self.offsets.has_group(&group.id);
+            let Some(unused) = self.groups().find(is_unused).map(|group| group.id.clone()) else {
+                self.warn(
+                    clock,
+                    format_args!(
+                        "cannot create group {id:?}: its coordinator holds the limit of \
+                         {max_groups} groups; delete groups that are no longer used"
+                    ),
+                );
+                return Err(ErrorCode::POLICY_VIOLATION);
+            };
+            self.delete(clock, out, &unused);
+            self.writes.flush(out);
+        }
+        self.insert(Group::new(id));
+        Ok(())
+    }
+
+    /// Adds tombstones for a group and its offsets to the open batch.
+    pub fn delete(&mut self, clock: Clock, out: &mut Outbox, id: &str) {
+        self.delete_offsets(clock, out, id, |_| true);
+        let record = (&*layout::group_key(id), None);
+        self.writes.append(clock, out, record, Effect::GroupStored(id.into()));
+        self.remove(id);
+    }
+
+    fn delete_offsets(
+        &mut self,
+        clock: Clock,
+        out: &mut Outbox,
+        group: &str,
+        is_doomed: impl Fn(&str) -> bool,
+    ) {
+        let topics = self.offsets.topics_of(group).filter(|(topic, _)| is_doomed(topic));
+        let doomed: Vec<(String, Vec<i32>)> =
+            topics.map(|(topic, partitions)| (topic.into(), partitions.collect())).collect();
+        for (topic, partitions) in &doomed {
+            for &partition in partitions {
+                self.write_offset(clock, out, &OffsetKey { group, topic, partition }, None);
+            }
+        }
+    }
+
+    /// Adds a commit, or a tombstone, to the open batch.
+    pub fn write_offset(
+        &mut self,
+        clock: Clock,
+        out: &mut Outbox,
+        key: &OffsetKey<'_>,
+        value: Option<&OffsetValue<'_>>,
+    ) {
+        let change = self.offsets.begin(key, value.map(Committed::from));
+        let (key, value) = (layout::offset_key(key), value.map(|value| layout::value(value)));
+        self.writes.append(clock, out, (&key, value.as_deref()), Effect::Offset(change));
+    }
+
+    pub fn forget_topic(&mut self, clock: Clock, out: &mut Outbox, name: &str) {
+        for group in self.offsets.groups().map(String::from).collect::<Vec<_>>() {
+            self.delete_offsets(clock, out, &group, |topic| topic == name);
+        }
+        self.writes.flush(out);
+    }
+
+    pub fn join(
+        &mut self,
+        clock: Clock,
+        out: &mut Outbox,
+        join: &Join<'_>,
+    ) -> Result<(), ErrorCode> {
+        let (id, settings) = (join.request.group_id, self.settings);
+        let session_timeout = duration_from_ms(join.request.session_timeout_ms);
+        if !(settings.min_session_timeout..=settings.max_session_timeout).contains(&session_timeout)
+        {
+            return Err(ErrorCode::INVALID_SESSION_TIMEOUT);
+        }
+        if join.request.member_id.is_empty() && self.group(id).is_none() {
+            self.create(clock, out, id)?;
+        }
+        let result = self.update(clock, out, id, |group, step| group.join(step, join));
+        if result == Some(Err(ErrorCode::GROUP_MAX_SIZE_REACHED)) {
+            self.warn(
+                clock,
+                format_args!(
+                    "group {id:?} turns client {:?} away: it is at the limit of {} members, or of \
+                     the memory for their subscriptions; use fewer consumers or topics",
+                    join.client_id, settings.max_members_per_group
+                ),
+            );
+        }
+        result.unwrap_or(Err(ErrorCode::UNKNOWN_MEMBER_ID))
+    }
+
+    /// Group replies carry no text, so the log is where a limit explains itself.
+    pub fn warn(&mut self, clock: Clock, message: std::fmt::Arguments<'_>) {
+        if clock.now >= self.quiet_until {
+            self.quiet_until = clock.now + WARNING_INTERVAL;
+            log::warn!("{message}");
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Duration> {
+        self.wakes.first().map(|(wake, _)| *wake)
+    }
+
+    pub fn handle_timeout(&mut self, clock: Clock, out: &mut Outbox) {
+        let due = self.wakes.iter().take_while(|(wake, _)| *wake <= clock.now);
+        for id in due.map(|(_, id)| id.clone()).collect::<Vec<_>>() {
+            self.update(clock, out, &id, Group::expire);
+        }
+    }
+
+    /// Every write up to `last` is replicated.
+    pub fn written(&mut self, clock: Clock, out: &mut Outbox, last: WriteId) {
+        while let Some(write) = self.writes.pop_through(last) {
+            for effect in write.effects {
+                match effect {
+                    Effect::Offset(change) => self.offsets.finish(change),
+                    Effect::GroupStored(id) => {
+                        self.update(clock, out, &id, |group, step| group.stored(step, write.id));
+                    }
+                    Effect::Release(to) => out.release(to),
+                }
+            }
+        }
+    }
+
+    pub fn resign(mut self, out: &mut Outbox) {
+        while let Some(write) = self.writes.pop_through(WriteId::MAX) {
+            for effect in write.effects {
+                if let Effect::Release(to) = effect {
+                    out.fail(to);
+                }
+            }
+        }
+        for member in self.groups.values_mut().flat_map(|it| it.group.members.values_mut()) {
+            member.refuse_waiting(ErrorCode::NOT_COORDINATOR, out);
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The coordinator of classic consumer groups, as a state machine without I/O.
+//!
+//! Each group belongs to one partition of `__consumer_offsets`, and the broker that leads the
+//! partition coordinates it. The broker drives `Groups`:
+//!
+//! 1. On becoming leader: `begin_loading`, `load` for each record of the log, `finish_loading`.
+//! 2. Then `handle` for each request, `handle_timeout` at `next_deadline`, and `written` for each
+//!    batch once it is replicated. After any of these, `poll_output` until it is empty.
+//! 3. On losing the partition, or when a write fails or takes too long: `resign`.
+//!
+//! Every request that decodes gets exactly one reply. Memory is never rolled back: after a failed
+//! write it is thrown away and read again from the log. Left out: the group protocol of KIP-848,
+//! transactional commits, and the expiry of offsets.
+
+mod admin;
+mod commits;
+mod coordinator;
+mod join;
+mod layout;
+mod member;
+mod membership;
+mod offsets;
+mod outbox;
+mod router;
+mod writes;
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+pub use outbox::{Output, WriteId};
+pub use router::Groups;
+pub use writes::MAX_WRITE_BYTES;
+
+pub use crate::wire::kafka::ReplyTo;
+use crate::wire::kafka::Uuid;
+
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+/// A group's id is repeated in the key of each of its offsets.
+const MAX_GROUP_ID_BYTES: usize = 1024;
+
+/// The timeouts and the limit on metadata default to Kafka's. The other limits hold for each
+/// partition of the offsets topic.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// How long an empty group waits for more members before its first rebalance.
+    pub initial_rebalance_delay: Duration,
+    pub min_session_timeout: Duration,
+    pub max_session_timeout: Duration,
+    pub max_groups: usize,
+    pub max_members_per_group: usize,
+    /// Memory for the names, subscriptions and assignments of all members.
+    pub max_member_bytes: usize,
+    /// Memory for all committed offsets, at about 100 bytes each.
+    pub max_offset_bytes: usize,
+    pub max_offset_metadata_bytes: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            initial_rebalance_delay: Duration::from_secs(3),
+            min_session_timeout: Duration::from_secs(6),
+            max_session_timeout: Duration::from_mins(30),
+            max_groups: 2_000,
+            max_members_per_group: 1_000,
+            max_member_bytes: 4 << 20,
+            max_offset_bytes: 8 << 20,
+            max_offset_metadata_bytes: 4096,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Clock {
+    /// Monotonic. Every timer runs on it.
+    pub now: Duration,
+    /// Milliseconds since 1970. Only ever written into records.
+    pub wall_ms: i64,
+}
+
+/// The cluster's topics, as this broker knows them.
+pub trait Topics {
+    /// A topic's id and number of partitions.
+    fn find(&self, name: &str) -> Option<(Uuid, i32)>;
+    fn name_of(&self, id: &Uuid) -> Option<&str>;
+}
+
+/// What the broker knows as a request arrives.
+pub struct Context<'a> {
+    pub clock: Clock,
+    pub rng: &'a mut fastrand::Rng,
+    /// Must include `OFFSETS_TOPIC`, once that exists.
+    pub topics: &'a dyn Topics,
+    pub client_address: IpAddr,
+    /// No other broker can have taken over a partition that this one leads, so a commit that
+    /// changes nothing needs no write.
+    pub surely_current: bool,
+}
+
+/// The partition of `OFFSETS_TOPIC` that holds a group: Java's hash of the id, as in Kafka.
+pub fn partition_for(group_id: &str, partition_count: i32) -> i32 {
+    let hash = group_id
+        .encode_utf16()
+        .fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+    hash.checked_abs().unwrap_or(0) % partition_count.max(1)
+}
+
+fn duration_from_ms(milliseconds: i32) -> Duration {
+    Duration::from_millis(milliseconds.try_into().unwrap_or(0))
+}

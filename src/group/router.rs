@@ -1,0 +1,267 @@
+//! Takes each group request to the coordinator of its group, or says why there is none here.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::coordinator::Coordinator;
+use super::join::Join;
+use super::outbox::{Outbox, Output, WriteId};
+use super::{Clock, Context, OFFSETS_TOPIC, Settings, Topics, partition_for};
+use crate::wire::kafka::{
+    ApiKey, ErrorCode, HeartbeatRequest, HeartbeatResponse, JoinGroupRequest, JoinGroupResponse,
+    LeaveGroupRequest, LeaveGroupResponse, Malformed, MemberIdentity, MemberResponse, ReplyTo,
+    RequestHeader, SyncGroupRequest, SyncGroupResponse,
+};
+
+const FIRST_VERSION_TO_LEAVE_IN_BULK: i16 = 3;
+
+/// The coordinators of the partitions that this broker leads.
+#[derive(Default)]
+pub(super) struct Coordinators {
+    pub loading: BTreeMap<i32, Coordinator>,
+    pub active: BTreeMap<i32, Coordinator>,
+}
+
+impl Coordinators {
+    fn partition(&self, topics: &dyn Topics, group_id: &str) -> Result<i32, ErrorCode> {
+        let (_, count) = topics.find(OFFSETS_TOPIC).ok_or(ErrorCode::NOT_COORDINATOR)?;
+        match partition_for(group_id, count) {
+            it if self.loading.contains_key(&it) => Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
+            partition => Ok(partition),
+        }
+    }
+
+    pub fn of(&self, topics: &dyn Topics, group_id: &str) -> Result<&Coordinator, ErrorCode> {
+        self.active.get(&self.partition(topics, group_id)?).ok_or(ErrorCode::NOT_COORDINATOR)
+    }
+
+    pub fn of_mut(
+        &mut self,
+        topics: &dyn Topics,
+        group_id: &str,
+    ) -> Result<&mut Coordinator, ErrorCode> {
+        let partition = self.partition(topics, group_id)?;
+        self.active.get_mut(&partition).ok_or(ErrorCode::NOT_COORDINATOR)
+    }
+
+    /// Offsets may be kept under the empty name, but such a group can have no members.
+    pub fn of_named(
+        &mut self,
+        topics: &dyn Topics,
+        group_id: &str,
+    ) -> Result<&mut Coordinator, ErrorCode> {
+        match group_id {
+            "" => Err(ErrorCode::INVALID_GROUP_ID),
+            _ => self.of_mut(topics, group_id),
+        }
+    }
+}
+
+/// Every group that this broker coordinates.
+pub struct Groups {
+    settings: Settings,
+    pub(super) coordinators: Coordinators,
+    pub(super) out: Outbox,
+}
+
+impl Groups {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, coordinators: Coordinators::default(), out: Outbox::default() }
+    }
+
+    /// Whether `handle` takes requests of this kind.
+    pub fn serves(api: ApiKey) -> bool {
+        use ApiKey::*;
+        matches!(api, JoinGroup | SyncGroup | Heartbeat | LeaveGroup)
+            || matches!(api, OffsetCommit | OffsetFetch | OffsetDelete)
+            || matches!(api, DescribeGroups | ListGroups | DeleteGroups)
+    }
+
+    pub fn poll_output(&mut self) -> Option<Output> {
+        self.out.poll()
+    }
+
+    /// Starts a partition afresh, resigning it first if need be.
+    pub fn begin_loading(&mut self, partition: i32) {
+        self.resign(partition);
+        self.coordinators.loading.insert(partition, Coordinator::new(partition, self.settings));
+    }
+
+    /// Replays the next record of a loading partition. One that cannot be read is skipped.
+    pub fn load(&mut self, partition: i32, key: &[u8], value: Option<&[u8]>) {
+        let Some(coordinator) = self.coordinators.loading.get_mut(&partition) else { return };
+        if let Err(cause) = coordinator.load(key, value) {
+            log::warn!(
+                "skipping a record of {OFFSETS_TOPIC}-{partition}: {cause}; a group may resume \
+                 from an earlier offset"
+            );
+        }
+    }
+
+    /// To be called once the whole log is replayed, and all of it is replicated.
+    pub fn finish_loading(&mut self, partition: i32, now: Duration) {
+        if let Some(mut coordinator) = self.coordinators.loading.remove(&partition) {
+            coordinator.finish_loading(now);
+            self.coordinators.active.insert(partition, coordinator);
+        }
+    }
+
+    /// Forgets a partition, and answers all that wait on it with NOT_COORDINATOR.
+    pub fn resign(&mut self, partition: i32) {
+        self.coordinators.loading.remove(&partition);
+        if let Some(coordinator) = self.coordinators.active.remove(&partition) {
+            self.out.withdraw_writes(partition);
+            coordinator.resign(&mut self.out);
+        }
+    }
+
+    /// Whether a partition is loading or active.
+    pub fn holds(&self, partition: i32) -> bool {
+        let Coordinators { loading, active } = &self.coordinators;
+        loading.contains_key(&partition) || active.contains_key(&partition)
+    }
+
+    /// Reports a write, and with it every earlier one to the partition. A failure resigns the
+    /// partition. News of a write from before a resignation is ignored.
+    pub fn written(
+        &mut self,
+        clock: Clock,
+        partition: i32,
+        id: WriteId,
+        result: Result<(), ErrorCode>,
+    ) {
+        let Some(coordinator) = self.coordinators.active.get_mut(&partition) else { return };
+        match result {
+            Ok(()) => coordinator.written(clock, &mut self.out, id),
+            Err(_) if coordinator.writes.is_in_flight(id) => self.resign(partition),
+            Err(_) => {}
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Duration> {
+        self.coordinators.active.values().filter_map(Coordinator::next_deadline).min()
+    }
+
+    pub fn handle_timeout(&mut self, clock: Clock) {
+        for coordinator in self.coordinators.active.values_mut() {
+            coordinator.handle_timeout(clock, &mut self.out);
+        }
+    }
+
+    /// Deletes the offsets of a deleted topic. A coordinator that misses this call still tells
+    /// them from those of a new topic with the same name.
+    pub fn forget_topic(&mut self, clock: Clock, name: &str) {
+        for coordinator in self.coordinators.active.values_mut() {
+            coordinator.forget_topic(clock, &mut self.out, name);
+        }
+    }
+
+    /// Takes a request that `serves` accepts. After an error there is no reply, and the connection
+    /// should be closed.
+    pub fn handle(
+        &mut self,
+        context: &mut Context<'_>,
+        header: &RequestHeader<'_>,
+        body: &[u8],
+        to: ReplyTo,
+    ) -> Result<(), Malformed> {
+        match header.api_key {
+            ApiKey::JoinGroup => self.join(context, header.client_id, &header.body(body)?, to),
+            ApiKey::SyncGroup => self.sync(context, &header.body(body)?, to),
+            ApiKey::Heartbeat => self.heartbeat(context, &header.body(body)?, to),
+            ApiKey::LeaveGroup => self.leave(context, header.body(body)?, to),
+            ApiKey::OffsetCommit => self.commit(context, &header.body(body)?, to),
+            ApiKey::OffsetFetch => self.fetch(context, header.body(body)?, to)?,
+            ApiKey::OffsetDelete => self.delete_offsets(context, &header.body(body)?, to),
+            ApiKey::DescribeGroups => self.describe(context, header.body(body)?, to)?,
+            ApiKey::ListGroups => self.list(&header.body(body)?, to),
+            ApiKey::DeleteGroups => self.delete(context, header.body(body)?, to)?,
+            other => unreachable!("{other:?} is not a group request"),
+        }
+        Ok(())
+    }
+
+    fn join(
+        &mut self,
+        context: &mut Context<'_>,
+        client_id: &str,
+        request: &JoinGroupRequest<'_>,
+        to: ReplyTo,
+    ) {
+        let (client_address, random) = (context.client_address, context.rng.u128(..));
+        let join = Join { request, client_id, client_address, random, to };
+        let coordinator = self.coordinators.of_named(context.topics, request.group_id);
+        if let Err(error_code) =
+            coordinator.and_then(|it| it.join(context.clock, &mut self.out, &join))
+        {
+            let member_id = request.member_id;
+            self.out.reply(to, &JoinGroupResponse { error_code, member_id, ..Default::default() });
+        }
+    }
+
+    fn sync(&mut self, context: &Context<'_>, request: &SyncGroupRequest<'_>, to: ReplyTo) {
+        let id = request.group_id;
+        let result = match self.coordinators.of_named(context.topics, id) {
+            Ok(coordinator) => coordinator
+                .update(context.clock, &mut self.out, id, |group, step| {
+                    group.sync(step, request, to)
+                })
+                .unwrap_or(Err(ErrorCode::UNKNOWN_MEMBER_ID)),
+            // Clients do not expect that code here. Joining again, they will hear it.
+            Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS) => Err(ErrorCode::REBALANCE_IN_PROGRESS),
+            Err(error_code) => Err(error_code),
+        };
+        if let Err(error_code) = result {
+            self.out.reply(to, &SyncGroupResponse { error_code, ..Default::default() });
+        }
+    }
+
+    fn heartbeat(&mut self, context: &Context<'_>, request: &HeartbeatRequest<'_>, to: ReplyTo) {
+        let result = match self.coordinators.of_named(context.topics, request.group_id) {
+            Ok(coordinator) => coordinator
+                .group_mut(request.group_id)
+                .ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
+                .and_then(|group| group.heartbeat(context.clock.now, request)),
+            // The member is most likely in the log, so it is left to carry on.
+            Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS) => Ok(()),
+            Err(error_code) => Err(error_code),
+        };
+        let error_code = ErrorCode::of(&result);
+        self.out.reply(to, &HeartbeatResponse { error_code, ..Default::default() });
+    }
+
+    fn leave(&mut self, context: &Context<'_>, mut request: LeaveGroupRequest<'_>, to: ReplyTo) {
+        let is_single = to.version < FIRST_VERSION_TO_LEAVE_IN_BULK;
+        if is_single {
+            let member_id = request.member_id;
+            request.members.push(MemberIdentity { member_id, ..Default::default() });
+        }
+        let mut members: Vec<_> = (request.members.iter())
+            .map(|who| MemberResponse {
+                member_id: who.member_id,
+                group_instance_id: who.group_instance_id,
+                error_code: ErrorCode::UNKNOWN_MEMBER_ID,
+            })
+            .collect();
+        let error_code = match self.coordinators.of_named(context.topics, request.group_id) {
+            Ok(coordinator) => {
+                coordinator.update(
+                    context.clock,
+                    &mut self.out,
+                    request.group_id,
+                    |group, step| {
+                        for (who, outcome) in request.members.iter().zip(&mut members) {
+                            outcome.error_code = ErrorCode::of(&group.leave(step, who));
+                        }
+                    },
+                );
+                if is_single { members[0].error_code } else { ErrorCode::NONE }
+            }
+            Err(error_code) => {
+                members.clear();
+                error_code
+            }
+        };
+        self.out.reply(to, &LeaveGroupResponse { error_code, members, ..Default::default() });
+    }
+}
