@@ -4,6 +4,8 @@
 //! reach them. Imports point down the list in `docs/architecture.md`.
 
 #[doc(hidden)]
+pub mod cli;
+#[doc(hidden)]
 pub mod group;
 #[doc(hidden)]
 pub mod wire;

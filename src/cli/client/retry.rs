@@ -1,0 +1,122 @@
+//! Tells trouble that may pass from trouble that will not, and waits out the first kind.
+
+use std::fmt::Display;
+use std::time::{Duration, Instant};
+
+use crate::cli::{Failure, say};
+use crate::wire::kafka::ErrorCode;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// Shorter trouble, such as a new topic getting its leaders, is not worth a line.
+const QUIET_PERIOD: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+pub enum Setback {
+    Passing(Failure),
+    Final(Failure),
+}
+
+impl Setback {
+    /// A broker's refusal of `action`, with the broker's own words if it gave any.
+    pub fn refused(action: impl Display, code: ErrorCode, detail: Option<&str>) -> Self {
+        let failure = Failure::failed(match detail.or(advice(code)) {
+            Some(detail) => format!("cannot {action}: {detail} ({code})"),
+            None => format!("cannot {action}: the broker answers {code}; see its log"),
+        });
+        if code.is_retriable() { Self::Passing(failure) } else { Self::Final(failure) }
+    }
+
+    pub fn unless_ok(action: impl Display, code: ErrorCode) -> Result<(), Self> {
+        code.into_result().map_err(|code| Self::refused(action, code, None))
+    }
+
+    pub fn into_failure(self) -> Failure {
+        let (Self::Passing(failure) | Self::Final(failure)) = self;
+        failure
+    }
+}
+
+fn advice(code: ErrorCode) -> Option<&'static str> {
+    Some(match code {
+        ErrorCode::LEADER_NOT_AVAILABLE | ErrorCode::NOT_LEADER_OR_FOLLOWER => {
+            "it has no leader; check that most of the cluster's brokers are running"
+        }
+        ErrorCode::NOT_ENOUGH_REPLICAS | ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND => {
+            "too few of its replicas are in sync; start the brokers that are down"
+        }
+        ErrorCode::COORDINATOR_NOT_AVAILABLE | ErrorCode::NOT_COORDINATOR => {
+            "it has no coordinator; check that most of the cluster's brokers are running"
+        }
+        ErrorCode::INCONSISTENT_GROUP_PROTOCOL => {
+            "its other members do not offer the range assignor; choose another group"
+        }
+        ErrorCode::UNKNOWN_TOPIC_OR_PARTITION | ErrorCode::UNKNOWN_TOPIC_ID => {
+            "the broker does not know it; check that it has not been deleted"
+        }
+        _ => return None,
+    })
+}
+
+/// One spell of trouble.
+pub struct Patience {
+    limit: Duration,
+    since: Option<Instant>,
+    pause: Duration,
+    has_told: bool,
+}
+
+impl Patience {
+    pub fn new(limit: Duration) -> Self {
+        Self { limit, since: None, pause: FIRST_PAUSE, has_told: false }
+    }
+
+    /// Pauses before another try, or gives up.
+    pub fn endure(&mut self, setback: Setback) -> Result<(), Failure> {
+        let waited = self.since.get_or_insert_with(Instant::now).elapsed();
+        let failure = match setback {
+            Setback::Passing(failure) if waited < self.limit => failure,
+            setback => return Err(setback.into_failure()),
+        };
+        if waited >= QUIET_PERIOD && !self.has_told {
+            self.has_told = true;
+            say(failure.and("still trying"));
+        }
+        std::thread::sleep(self.pause);
+        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+        Ok(())
+    }
+
+    /// The trouble is over.
+    pub fn recover(&mut self) {
+        if self.has_told {
+            say("working again");
+        }
+        *self = Self::new(self.limit);
+    }
+
+    /// Tries until `attempt` succeeds. The time of the first attempt counts.
+    pub fn retry<T>(
+        mut self,
+        mut attempt: impl FnMut() -> Result<T, Setback>,
+    ) -> Result<T, Failure> {
+        self.since = Some(Instant::now());
+        loop {
+            match attempt() {
+                Ok(value) => {
+                    self.recover();
+                    return Ok(value);
+                }
+                Err(setback) => self.endure(setback)?,
+            }
+        }
+    }
+}
+
+/// The outcome of two steps: a final setback outweighs a passing one.
+pub fn worse(first: Result<(), Setback>, second: Result<(), Setback>) -> Result<(), Setback> {
+    match second {
+        Err(Setback::Final(_)) => second,
+        _ => first.and(second),
+    }
+}

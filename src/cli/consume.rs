@@ -1,0 +1,214 @@
+//! `pipit consume`: each record of a topic becomes a line of standard output.
+
+use std::io::{self, BufWriter, StdoutLock, Write};
+use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use async_signal::{Signal, Signals};
+use smol::stream::StreamExt;
+
+use super::client::{Cluster, Consumer, Member, Positions, Start};
+use super::options::{self, Bootstrap};
+use super::{Exit, Failure, say};
+use crate::wire::records::Record;
+
+/// Each commit costs the brokers' cards a flush.
+const COMMIT_INTERVAL: Duration = Duration::from_secs(5);
+/// How long committing and leaving may take after a signal.
+const STOP_GRACE: Duration = Duration::from_secs(5);
+
+static STOP_REQUESTED: AtomicBool = AtomicBool::new(false);
+
+const EXAMPLES: &str = "\
+Examples:
+  pipit consume temperature                          everything stored so far
+  pipit consume temperature --from end --follow      new records as they arrive
+  pipit consume readings --group export >> out.csv   what this group has not yet read
+  pipit consume readings --partition 2 --from 100 --count 10 --key-separator ,";
+
+/// Print each record of a topic as one line
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The topic, which must exist
+    #[arg(value_parser = options::topic_name)]
+    topic: String,
+    #[command(flatten)]
+    bootstrap: Bootstrap,
+    /// Where to begin in each partition, unless the group has a position there
+    #[arg(long, value_name = "start|end|OFFSET", default_value = "start", value_parser = start)]
+    from: Start,
+    /// Keep waiting for new records instead of stopping at the current end
+    #[arg(short, long)]
+    follow: bool,
+    /// Share the partitions with this consumer group, and save its position
+    #[arg(long, value_name = "G", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    group: Option<String>,
+    /// Read only this partition
+    #[arg(long, value_name = "N", conflicts_with = "group")]
+    partition: Option<u16>,
+    /// Stop after this many records
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
+    /// Print each record's key and S before its value ('\t' for a tab)
+    #[arg(long, value_name = "S", value_parser = options::key_separator)]
+    key_separator: Option<String>,
+}
+
+fn start(text: &str) -> Result<Start, &'static str> {
+    match (text, text.parse()) {
+        ("start" | "beginning" | "earliest", _) => Ok(Start::Earliest),
+        ("end" | "latest", _) => Ok(Start::Latest),
+        (_, Ok(offset @ 0..)) => Ok(Start::Offset(offset)),
+        _ => Err("write start, end or an offset such as 100"),
+    }
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    if args.from == Start::Latest && !args.follow && args.group.is_none() {
+        return Err(Failure::usage(
+            "--from end would print nothing; add --follow to wait for more",
+        ));
+    }
+    let mut cluster = Cluster::connect(args.bootstrap.addresses)?;
+    let topic = cluster.find_topic(&args.topic)?;
+    let partition = args.partition.map(|index| topic.partition(index)).transpose()?;
+    if args.follow {
+        cluster.never_give_up();
+    }
+    let member = args.group.map(|group| Member::new(cluster.fork(), group, args.topic));
+    let mut consumer = Consumer::new(cluster, topic, args.from, args.follow);
+    let mut printer = Printer {
+        out: BufWriter::with_capacity(64 << 10, io::stdout().lock()),
+        key_separator: args.key_separator,
+        remaining: args.count.unwrap_or(u64::MAX),
+        error: None,
+    };
+    match member {
+        Some(mut member) => {
+            stop_on_signals()?;
+            let outcome = read_in_group(&mut consumer, &mut member, &mut printer);
+            member.leave();
+            outcome?;
+        }
+        None => read_alone(&mut consumer, partition, &mut printer)?,
+    }
+    match printer.error {
+        Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::failed(format!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn read_alone(
+    consumer: &mut Consumer,
+    only: Option<i32>,
+    printer: &mut Printer,
+) -> Result<(), Failure> {
+    let mut known = consumer.partition_count();
+    let partitions = only.map_or(0..known, |partition| partition..partition + 1);
+    consumer.add(&partitions.collect::<Vec<_>>(), &Positions::new())?;
+    consumer.check_start()?;
+    while printer.wants_more() && !consumer.is_finished() {
+        printer.print_next(consumer)?;
+        if only.is_none() && consumer.partition_count() > known {
+            // All that a new partition holds came after the start, wherever that was.
+            let added: Vec<_> = (known..consumer.partition_count()).collect();
+            consumer.add(&added, &added.iter().map(|&partition| (partition, 0)).collect())?;
+            known += added.len() as i32;
+        }
+    }
+    Ok(())
+}
+
+/// A position is committed only after the records before it have been written out.
+fn read_in_group(
+    consumer: &mut Consumer,
+    member: &mut Member,
+    printer: &mut Printer,
+) -> Result<(), Failure> {
+    let goes_on =
+        |printer: &Printer| printer.wants_more() && !STOP_REQUESTED.load(Ordering::Relaxed);
+    while goes_on(printer) {
+        let partitions = member.join()?;
+        consumer.reset()?;
+        consumer.add(&partitions, &member.committed(consumer.topic(), &partitions)?)?;
+        let (known, mut last_commit) = (consumer.partition_count(), Instant::now());
+        let mut outcome = Ok(());
+        while outcome.is_ok() && goes_on(printer) && !consumer.is_finished() {
+            if member.must_rejoin() || consumer.partition_count() != known {
+                break;
+            }
+            if last_commit.elapsed() >= COMMIT_INTERVAL {
+                member.commit(consumer.topic(), consumer.positions())?;
+                last_commit = Instant::now();
+            }
+            outcome = printer.print_next(consumer);
+        }
+        if printer.error.is_some() {
+            return outcome;
+        }
+        if outcome.is_err() {
+            member.hurry();
+        }
+        outcome.and(member.commit(consumer.topic(), consumer.positions()))?;
+        if consumer.is_finished() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// The first SIGINT or SIGTERM asks for an orderly end. A second, or a long wait, forces it.
+fn stop_on_signals() -> Result<(), Failure> {
+    let mut signals = Signals::new([Signal::Int, Signal::Term])
+        .map_err(|error| Failure::failed(format!("cannot listen for signals: {error}")))?;
+    std::thread::spawn(move || {
+        smol::block_on(async {
+            signals.next().await;
+            STOP_REQUESTED.store(true, Ordering::Relaxed);
+            let second_signal = async { drop(signals.next().await) };
+            smol::future::or(second_signal, async { _ = smol::Timer::after(STOP_GRACE).await })
+                .await;
+        });
+        say("stopped before leaving the group; its next reader may get the last records again");
+        std::process::exit(Exit::Failed as i32);
+    });
+    Ok(())
+}
+
+struct Printer {
+    out: BufWriter<StdoutLock<'static>>,
+    key_separator: Option<String>,
+    remaining: u64,
+    error: Option<io::Error>,
+}
+
+impl Printer {
+    fn wants_more(&self) -> bool {
+        self.remaining > 0 && self.error.is_none()
+    }
+
+    /// Prints what one round of fetches brings.
+    fn print_next(&mut self, consumer: &mut Consumer) -> Result<(), Failure> {
+        let outcome = consumer.poll(&mut |record| {
+            self.error = self.print(record).err();
+            self.remaining -= 1;
+            let goes_on = self.wants_more() && !STOP_REQUESTED.load(Ordering::Relaxed);
+            if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        self.error = self.error.take().or_else(|| self.out.flush().err());
+        outcome
+    }
+
+    fn print(&mut self, record: &Record<'_>) -> io::Result<()> {
+        if let Some(separator) = &self.key_separator {
+            self.out.write_all(record.key.unwrap_or_default())?;
+            self.out.write_all(separator.as_bytes())?;
+        }
+        self.out.write_all(record.value.unwrap_or_default())?;
+        self.out.write_all(b"\n")
+    }
+}

@@ -1,0 +1,52 @@
+//! The `pipit` command line. Each subcommand has a file with its `Args` and its `run`.
+
+mod client;
+mod consume;
+mod failure;
+mod lines;
+mod options;
+mod produce;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+pub use failure::{Exit, Failure};
+
+/// A Kafka-compatible broker for small gateways
+#[derive(Parser)]
+#[command(name = "pipit", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Produce(produce::Args),
+    Consume(consume::Args),
+}
+
+pub fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Produce(args) => produce::run(args),
+        Command::Consume(args) => consume::run(args),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            say(&failure);
+            ExitCode::from(failure.exit as u8)
+        }
+    }
+}
+
+/// Prints a line for the user on standard error. Unlike `eprintln!`, it survives a closed pipe.
+fn say(message: impl std::fmt::Display) {
+    let _ = std::io::stderr().write_all(format!("pipit: {message}\n").as_bytes());
+}
+
+/// "1 record", "2 records".
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
