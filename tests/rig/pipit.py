@@ -1,0 +1,116 @@
+"""pipit brokers as processes, alone or as a cluster of three."""
+
+import json
+import os
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rig.ports import reserve_port
+from rig.server import Server
+from rig.waiting import PATIENCE_SECONDS
+
+# How to run one build: its path, after an emulator and its flags if it needs one.
+Binary = Sequence[str]
+
+
+def clean_env() -> dict[str, str]:
+    """The environment without pipit's settings, which the developer's shell may hold."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("PIPIT_")}
+
+
+def run(binary: Binary, *arguments: str, stdin: bytes = b"") -> bytes:
+    """Runs a command that must succeed, and returns its output."""
+    command = [*binary, *arguments]
+    return subprocess.run(command, input=stdin, stdout=subprocess.PIPE, env=clean_env(), timeout=PATIENCE_SECONDS, check=True).stdout
+
+
+def new_secret(binary: Binary) -> str:
+    return run(binary, "secret").decode().strip()
+
+
+class Node(Server):
+    """Without a secret it stands alone. With one it joins `join`, or else founds a cluster."""
+
+    def __init__(
+        self,
+        binary: Binary,
+        folder: Path,
+        node_id: int = 101,
+        secret: str | None = None,
+        join: str | None = None,
+        host: str = "127.0.0.1",
+    ) -> None:
+        self.binary = binary
+        self.node_id = node_id
+        self.data_dir = folder / f"data-{node_id}"
+        self.peer_address = f"{host}:{reserve_port()}"
+        address = f"{host}:{reserve_port()}"
+        command = [*binary, "serve", "--data-dir", str(self.data_dir), "--node-id", str(node_id), "--listen", address]
+        env = clean_env()
+        if secret:
+            env["PIPIT_CLUSTER_SECRET"] = secret
+            command += ["--peer-listen", self.peer_address, *(["--join", join] if join else ["--found"])]
+        if host != "127.0.0.1":
+            command += ["--set", "kafka.allow_anonymous=true"]
+        super().__init__(address, command, env, folder / f"pipit-{node_id}.log", ready=r"\bready\b")
+
+    def switch_to(self, binary: Binary) -> None:
+        """Uses another build from the next start on."""
+        self.command[: len(self.binary)] = binary
+        self.binary = binary
+
+    def inspect(self) -> dict[str, Any]:
+        """What the stopped node's data folder holds."""
+        report: dict[str, Any] = json.loads(run(self.binary, "inspect", str(self.data_dir), "--json"))
+        return report
+
+
+class Cluster:
+    """Brokers 101, 102 and 103, of which the first is the founder."""
+
+    def __init__(self, binaries: Sequence[Binary], folder: Path, hosts: Sequence[str]) -> None:
+        self.folder = folder
+        self.secret = new_secret(binaries[0])
+        self.nodes: list[Node] = []
+        for node_id, binary, host in zip((101, 102, 103), binaries, hosts, strict=True):
+            join = self.nodes[0].peer_address if self.nodes else None
+            self.nodes.append(Node(binary, folder, node_id, self.secret, join, host))
+
+    def restart(self) -> None:
+        """Starts all at once, since none need be ready before a majority is back."""
+        for node in self.nodes:
+            node.spawn()
+        for node in self.nodes:
+            node.wait_until_ready()
+
+    def kill(self) -> None:
+        """Signals all before waiting for any, so that none has time to notice the others' end."""
+        running = [node for node in self.nodes if node.running]
+        for node in running:
+            node.process.kill()
+        for node in running:
+            node.process.wait()
+
+
+@contextmanager
+def running_cluster(binaries: Sequence[Binary], folder: Path, hosts: Sequence[str] = ("127.0.0.1",) * 3) -> Iterator[Cluster]:
+    cluster = Cluster(binaries, folder, hosts)
+    try:
+        for node in cluster.nodes:
+            node.start()
+        yield cluster
+    finally:
+        cluster.kill()
+
+
+@contextmanager
+def running_node(binary: Binary, folder: Path) -> Iterator[Node]:
+    node = Node(binary, folder)
+    try:
+        node.start()
+        yield node
+    finally:
+        node.kill()

@@ -1,0 +1,1 @@
+"""Tests of the built binary, from outside: real processes, sockets, files and stock clients."""

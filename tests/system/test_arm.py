@@ -1,0 +1,60 @@
+"""The three ARM builds, each under qemu on the oldest CPU that it serves."""
+
+import struct
+
+import pytest
+
+from rig.paths import ROOT
+from rig.pipit import running_cluster, running_node
+from rig.topics import create_topic
+from system import stock
+from system.main_job import run_main_job
+from system.records import assert_once_and_in_order, generate_records
+
+pytestmark = pytest.mark.arm
+
+CPUS = {"armv6": "arm1176", "armv7": "cortex-a7", "aarch64": "cortex-a53"}
+
+
+@pytest.fixture
+def builds(binaries):
+    return [[str(ROOT / ".cargo/run-on"), cpu, str(binaries / name)] for name, cpu in CPUS.items()]
+
+
+@pytest.mark.parametrize("name", CPUS)
+def test_the_build_is_static(binaries, name):
+    elf = (binaries / name).read_bytes()
+    is_64_bit = elf[4] == 2
+    machine, table, entry_size, entries = struct.unpack_from("<18xH12xQ14xHH" if is_64_bit else "<18xH8xI10xHH", elf)
+    assert machine == (183 if name == "aarch64" else 40)
+    segment_types = {struct.unpack_from("<I", elf, table + entry * entry_size)[0] for entry in range(entries)}
+    loadable, interpreter = 1, 3
+    assert loadable in segment_types
+    assert interpreter not in segment_types
+
+
+def test_three_architectures_do_the_main_job_as_one_cluster(builds, lines, tmp_path):
+    with running_cluster(builds, tmp_path) as cluster:
+        run_main_job(cluster, lines)
+
+
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+def test_a_data_folder_moves_between_architectures(builds, ending, topic, tmp_path):
+    """A stop leaves the records in segments, and a kill leaves them in the journal."""
+    records = generate_records(3000)
+    with running_node(builds[0], tmp_path) as node:
+        create_topic(node.address, topic)
+        for turn, next_build in enumerate([*builds[1:], builds[0]], start=1):
+            stock.write(node.address, topic, records[(turn - 1) * 1000 : turn * 1000])
+            getattr(node, ending)()
+            node.switch_to(next_build)
+            node.start()
+            assert_once_and_in_order(stock.read(node.address, topic), records[: turn * 1000])
+        assert node.stop() == 0
+
+    reports = []
+    for build in builds:
+        node.switch_to(build)
+        reports.append(node.inspect())
+    assert reports[0] == reports[1] == reports[2]
+    assert reports[0]["problems"] == []
