@@ -1,0 +1,34 @@
+"""The results as Markdown."""
+
+import os
+import platform
+import subprocess
+from pathlib import Path
+
+from bench.measure import Figures
+
+
+def describe_machine(folder: Path) -> str:
+    cpu_info = Path("/proc/cpuinfo").read_text().splitlines()
+    model = next((line.partition(":")[2].strip() for line in cpu_info if line.startswith("model name")), platform.machine())
+    findmnt = ["findmnt", "--noheadings", "--first-only", "--output", "FSTYPE", "--target", str(folder)]
+    file_system = subprocess.run(findmnt, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+    return f"{model}, {len(os.sched_getaffinity(0))} cores shared with the client, Linux {platform.release()}, {file_system}"
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def table(results: dict[str, Figures]) -> str:
+    """A column for each broker, then the first broker's figure divided by each other's."""
+    first, *others = results
+    rows = [["", *results, *(f"{first} / {other}" for other in others)]]
+    for name, ours in results[first].items():
+        theirs = [results[other][name] for other in others]
+        rows.append([name, *map(_number, [ours, *theirs]), *(_number(ours / value) if value else "-" for value in theirs)])
+
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
+    padded = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
+    return "\n".join(f"| {' | '.join(row)} |" for row in padded)

@@ -1,0 +1,23 @@
+"""What a process has used."""
+
+import time
+from pathlib import Path
+
+
+def cpu_seconds(pid: int) -> float:
+    """User and system time of all its threads. The kernel's own writeback threads are not in it."""
+    # The clock that clock_getcpuclockid(3) returns, which Python lacks. /proc counts in ticks, too coarse for a short load.
+    return time.clock_gettime((~pid << 3) | 2)
+
+
+def resident_mib(pid: int) -> float:
+    return _status_mib(pid, "VmRSS")
+
+
+def peak_resident_mib(pid: int) -> float:
+    return _status_mib(pid, "VmHWM")
+
+
+def _status_mib(pid: int, name: str) -> float:
+    fields = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return int(fields[name].split()[0]) / 1024
