@@ -12,7 +12,7 @@ from rig import apache_kafka
 from rig.apache_kafka import ApacheKafka
 from rig.paths import CACHE
 from rig.pipit import Node
-from rig.server import Server
+from rig.server import Server, tail
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -34,7 +34,7 @@ def run_one(make: Callable[[Path], Server], parent: Path, all_loads: list[Load])
         try:
             return measure(broker, all_loads)
         except Exception:
-            print(broker.log.read_text(errors="replace")[-4000:], file=sys.stderr)
+            print(tail(broker.log), file=sys.stderr)
             raise
         finally:
             broker.kill()

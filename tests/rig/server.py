@@ -8,6 +8,10 @@ from pathlib import Path
 from rig.waiting import PATIENCE_SECONDS, wait_for
 
 
+def tail(log: Path) -> str:
+    return "\n".join(log.read_text(errors="replace").splitlines()[-80:])
+
+
 class Server:
     """Every start appends to one log, so that a failure shows the whole story."""
 
@@ -44,7 +48,12 @@ class Server:
             self.check_running()
             return self._ready.search(self.log.read_bytes(), self._log_start) is not None
 
-        wait_for(f"{self.log.stem} to be ready", said_ready)
+        try:
+            wait_for(f"{self.log.stem} to be ready", said_ready)
+        except (RuntimeError, TimeoutError) as error:
+            # A fixture that fails here is never handed to its test, so no report would find the log.
+            error.add_note(tail(self.log))
+            raise
 
     def start(self) -> None:
         self.spawn()

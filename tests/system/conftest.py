@@ -9,9 +9,8 @@ import pytest
 pytest.register_assert_rewrite("system.main_job", "system.records")
 
 from rig.pipit import Binary, Cluster, Node, running_cluster, running_node  # noqa: E402
+from rig.server import tail  # noqa: E402
 from system.records import generate_lines, read_lines  # noqa: E402
-
-_LOG_LINES_SHOWN = 80
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -84,5 +83,5 @@ def pytest_runtest_makereport(item: pytest.Function) -> Generator[None, pytest.T
         fixtures = item.funcargs or {}
         folders = [fixtures.get("tmp_path"), getattr(fixtures.get("long_lived_cluster"), "folder", None)]
         for log in sorted(log for folder in folders if isinstance(folder, Path) for log in folder.glob("*.log")):
-            report.sections.append((str(log), "\n".join(log.read_text(errors="replace").splitlines()[-_LOG_LINES_SHOWN:])))
+            report.sections.append((str(log), tail(log)))
     return report
