@@ -52,7 +52,13 @@ def test_from_and_count_choose_a_range(produce, consume, address, topic):
     produce(b"0\n1\n2\n3\n4\n")
     assert consume("--from", "3") == b"3\n4\n"
     assert consume("--from", "1", "--count", "2") == b"1\n2\n"
-    assert consume("--from", "end") == b""
+
+
+def test_from_end_without_follow_is_refused(consume, address, topic, capfd):
+    create_topic(address, topic)
+    with pytest.raises(subprocess.CalledProcessError):
+        consume("--from", "end")
+    assert "--follow" in capfd.readouterr().err
 
 
 def test_partition_chooses_one_partition(consume, address, topic):
