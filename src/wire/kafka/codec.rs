@@ -9,8 +9,8 @@ pub type ErrorMessage<'a> = Option<Cow<'a, str>>;
 
 /// Kafka holds strings to this length in every version.
 pub const MAX_STRING_BYTES: usize = i16::MAX as usize;
-/// Memory that the arrays of one message may take. A fetch naming all 20,000 partitions that a
-/// cluster may have takes a third of it, and the metadata of them all two thirds.
+/// Memory that the arrays of one message may take. It holds the metadata of all 20,000 partitions
+/// that a cluster may have, which is the largest message in ordinary use.
 pub const ELEMENT_BUDGET_BYTES: usize = 4 << 20;
 
 /// Why some bytes are not the message they should be.

@@ -1,4 +1,4 @@
-//! The macro that turns a message's declaration into a struct and its two directions.
+//! The macro that turns a message's declaration into a struct, its two directions and its samples.
 
 /// Declares structures of Kafka's protocol, with their fields in wire order:
 ///
@@ -43,6 +43,19 @@ macro_rules! messages {
                     Ok(())
                 })?;
                 Ok(this)
+            }
+        }
+
+        impl $(<$lifetime>)? $crate::wire::kafka::Sample for $name $(<$lifetime>)? {
+            fn sample(rng: &mut fastrand::Rng, version: i16) -> Self {
+                let mut this = Self::default();
+                $(if true $(&& matches!(version, $versions))? {
+                    this.$field = $crate::wire::kafka::Sample::sample(rng, version);
+                    $($(if !matches!(version, $null) {
+                        this.$field.get_or_insert_default();
+                    })?)?
+                })*
+                this
             }
         }
 

@@ -14,6 +14,7 @@ mod frame;
 mod groups;
 mod log;
 mod offsets;
+mod sample;
 mod topics;
 
 pub use api::*;
@@ -26,4 +27,5 @@ pub use frame::*;
 pub use groups::*;
 pub use log::*;
 pub use offsets::*;
+pub use sample::Sample;
 pub use topics::*;

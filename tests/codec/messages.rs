@@ -1,0 +1,144 @@
+//! Every message at every version: read back, compared with the reference, and damaged.
+
+use std::fmt::Debug;
+
+use bytes::Bytes;
+use kafka_protocol::messages as reference;
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Message};
+use pipit::wire::kafka::{self, ApiKey, Encode, Malformed, Reader, Sample, Writer};
+
+use crate::damage::{cap_memory, damaged};
+use crate::fields::fields;
+use crate::seeds;
+
+/// Fields that only versions older than Kafka 4's have, or only those newer than the reference's.
+const UNKNOWN_TO_REFERENCE: [&str; 3] = ["commit_timestamp", "is_default", "topic_id"];
+
+fn encode(api: ApiKey, version: i16, message: &dyn Encode) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    message.encode(&mut Writer::new(&mut bytes, version, api.is_flexible(version)));
+    bytes
+}
+
+/// Decodes some bytes, and gives what it made of them and how many are left.
+type Describe = fn(Reader<'_>) -> Result<(String, usize), Malformed>;
+
+fn check<Ours, Theirs>(api: ApiKey, describe: Describe)
+where
+    Ours: Sample + Encode + Debug,
+    Theirs: Message + Decodable + Encodable + Debug,
+{
+    cap_memory();
+    assert!(*api.versions().start() <= Theirs::VERSIONS.min);
+    // Kafka marks InitProducerId 6 as unstable, and does not advertise it.
+    assert!(*api.versions().end() >= Theirs::VERSIONS.max || api == ApiKey::InitProducerId);
+    for version in api.versions() {
+        let decode = |bytes: &[u8]| describe(Reader::new(bytes, version, api.is_flexible(version)));
+        for (seed, mut rng) in seeds() {
+            let case = format!("{api:?} version {version}, seed {seed}");
+            let ours = Ours::sample(&mut rng, version);
+            let bytes = encode(api, version, &ours);
+            assert_eq!(decode(&bytes), Ok((format!("{ours:?}"), 0)), "{case}");
+            if (Theirs::VERSIONS.min..=Theirs::VERSIONS.max).contains(&version) {
+                compare::<Theirs>(&ours, &bytes, version, &case);
+            }
+            if !bytes.is_empty() {
+                let cut = &bytes[..rng.usize(..bytes.len())];
+                assert_eq!(decode(cut), Err(Malformed::Truncated), "{case}");
+            }
+            for _ in 0..20 {
+                // Either answer will do; a panic or an abort will not.
+                let _ = decode(&damaged(&mut rng, &bytes));
+            }
+        }
+    }
+}
+
+fn compare<Theirs>(ours: &impl Debug, bytes: &[u8], version: i16, case: &str)
+where
+    Theirs: Decodable + Encodable + Debug,
+{
+    let theirs = Theirs::decode(&mut Bytes::copy_from_slice(bytes), version).expect(case);
+    let mut again = Vec::new();
+    theirs.encode(&mut again, version).expect(case);
+    assert_eq!(again, bytes, "{case}");
+
+    let their_fields = fields(&theirs);
+    for (path, values) in fields(ours) {
+        match their_fields.get(&path) {
+            Some(their_values) => assert_eq!(&values, their_values, "{path} in {case}"),
+            None => assert!(
+                UNKNOWN_TO_REFERENCE.iter().any(|name| path.ends_with(name)),
+                "the reference has no {path} in {case}"
+            ),
+        }
+    }
+}
+
+fn check_headers<Request: HeaderVersion, Response: HeaderVersion>(api: ApiKey) {
+    assert_eq!(
+        format!("{:?}", reference::ApiKey::try_from(api as i16).unwrap()),
+        format!("{api:?}")
+    );
+    for version in api.versions() {
+        assert_eq!(api.is_flexible(version), Request::header_version(version) == 2);
+        let has_tags = api.is_flexible(version) && api != ApiKey::ApiVersions;
+        assert_eq!(has_tags, Response::header_version(version) == 1);
+    }
+}
+
+macro_rules! apis {
+    ($($test:ident: $api:ident, $request:ident, $response:ident;)*) => {
+        $(
+            #[test]
+            fn $test() {
+                check_headers::<reference::$request, reference::$response>(ApiKey::$api);
+                apis!(@check $api, $request);
+                apis!(@check $api, $response);
+            }
+        )*
+
+        #[test]
+        fn no_api_is_left_out() {
+            assert_eq!(ApiKey::ALL, [$(ApiKey::$api),*]);
+        }
+    };
+    (@check $api:ident, $message:ident) => {
+        check::<kafka::$message, reference::$message>(ApiKey::$api, |mut reader| {
+            Ok((format!("{:?}", reader.read::<kafka::$message>()?), reader.rest().len()))
+        })
+    };
+}
+
+apis! {
+    produce: Produce, ProduceRequest, ProduceResponse;
+    fetch: Fetch, FetchRequest, FetchResponse;
+    list_offsets: ListOffsets, ListOffsetsRequest, ListOffsetsResponse;
+    metadata: Metadata, MetadataRequest, MetadataResponse;
+    offset_commit: OffsetCommit, OffsetCommitRequest, OffsetCommitResponse;
+    offset_fetch: OffsetFetch, OffsetFetchRequest, OffsetFetchResponse;
+    find_coordinator: FindCoordinator, FindCoordinatorRequest, FindCoordinatorResponse;
+    join_group: JoinGroup, JoinGroupRequest, JoinGroupResponse;
+    heartbeat: Heartbeat, HeartbeatRequest, HeartbeatResponse;
+    leave_group: LeaveGroup, LeaveGroupRequest, LeaveGroupResponse;
+    sync_group: SyncGroup, SyncGroupRequest, SyncGroupResponse;
+    describe_groups: DescribeGroups, DescribeGroupsRequest, DescribeGroupsResponse;
+    list_groups: ListGroups, ListGroupsRequest, ListGroupsResponse;
+    api_versions: ApiVersions, ApiVersionsRequest, ApiVersionsResponse;
+    create_topics: CreateTopics, CreateTopicsRequest, CreateTopicsResponse;
+    delete_topics: DeleteTopics, DeleteTopicsRequest, DeleteTopicsResponse;
+    delete_records: DeleteRecords, DeleteRecordsRequest, DeleteRecordsResponse;
+    init_producer_id: InitProducerId, InitProducerIdRequest, InitProducerIdResponse;
+    offset_for_leader_epoch: OffsetForLeaderEpoch,
+        OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse;
+    describe_configs: DescribeConfigs, DescribeConfigsRequest, DescribeConfigsResponse;
+    alter_configs: AlterConfigs, AlterConfigsRequest, AlterConfigsResponse;
+    create_partitions: CreatePartitions, CreatePartitionsRequest, CreatePartitionsResponse;
+    delete_groups: DeleteGroups, DeleteGroupsRequest, DeleteGroupsResponse;
+    incremental_alter_configs: IncrementalAlterConfigs,
+        IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse;
+    offset_delete: OffsetDelete, OffsetDeleteRequest, OffsetDeleteResponse;
+    describe_cluster: DescribeCluster, DescribeClusterRequest, DescribeClusterResponse;
+    describe_topic_partitions: DescribeTopicPartitions,
+        DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse;
+}
