@@ -22,6 +22,8 @@ mod membership;
 mod offsets;
 mod outbox;
 mod router;
+#[cfg(test)]
+mod tests;
 mod writes;
 
 use std::net::IpAddr;
