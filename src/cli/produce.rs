@@ -64,7 +64,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
             Ok(())
         }
         Err(Unsent { failure, line: 1 }) if sender.producer.records_sent() == 0 => {
-            Err(failure.and("no line is known to be stored"))
+            Err(failure.and("no line was confirmed as sent"))
         }
         Err(Unsent { failure, line }) => {
             let later = match sender.producer.has_sent_after(line) {

@@ -313,6 +313,10 @@ impl Consumer {
     fn restart(&mut self, partitions: &[i32]) -> Result<(), Setback> {
         for (partition, earliest) in self.list_offsets(partitions, list_offsets::EARLIEST)? {
             let Some(cursor) = self.cursors.get_mut(&partition) else { continue };
+            if earliest == cursor.position {
+                let action = format!("read {}", self.topic.describe(partition));
+                return Setback::unless_ok(action, ErrorCode::OFFSET_NOT_AVAILABLE);
+            }
             say(format_args!(
                 "{} does not hold offset {}; going on from its oldest, {earliest}",
                 self.topic.describe(partition),
