@@ -4,8 +4,20 @@
 //! reach them. Imports point down the list in `docs/architecture.md`.
 
 #[doc(hidden)]
+pub mod broker;
+#[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]
+pub mod cluster;
+#[doc(hidden)]
+pub mod config;
+#[doc(hidden)]
 pub mod group;
+#[doc(hidden)]
+pub mod replica;
+#[doc(hidden)]
+pub mod runtime;
+#[doc(hidden)]
+pub mod store;
 #[doc(hidden)]
 pub mod wire;

@@ -3,9 +3,11 @@
 mod client;
 mod consume;
 mod failure;
+mod inspect;
 mod lines;
 mod options;
 mod produce;
+mod serve;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -23,19 +25,26 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Serve(serve::Args),
+    /// Print a new cluster secret
+    Secret,
     Produce(produce::Args),
     Consume(consume::Args),
+    Inspect(inspect::Args),
 }
 
 pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
+        Command::Serve(args) => serve::run(&args),
+        Command::Secret => serve::print_secret(),
+        Command::Inspect(args) => inspect::run(&args),
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
-            say(&failure);
+            say(format_args!("error: {failure}"));
             ExitCode::from(failure.exit as u8)
         }
     }
@@ -43,7 +52,7 @@ pub fn main() -> ExitCode {
 
 /// Prints a line for the user on standard error. Unlike `eprintln!`, it survives a closed pipe.
 fn say(message: impl std::fmt::Display) {
-    let _ = std::io::stderr().write_all(format!("pipit: {message}\n").as_bytes());
+    let _ = std::io::stderr().write_all(format!("{message}\n").as_bytes());
 }
 
 /// "1 record", "2 records".

@@ -33,10 +33,9 @@ pub use outbox::{Output, WriteId};
 pub use router::Groups;
 pub use writes::MAX_WRITE_BYTES;
 
-pub use crate::wire::kafka::ReplyTo;
 use crate::wire::kafka::Uuid;
+pub use crate::wire::kafka::{OFFSETS_TOPIC, ReplyTo};
 
-pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// A group's id is repeated in the key of each of its offsets.
 const MAX_GROUP_ID_BYTES: usize = 1024;
 

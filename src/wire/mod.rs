@@ -2,5 +2,7 @@
 
 pub mod batch;
 pub mod compression;
+pub mod ids;
 pub mod kafka;
+pub mod peer;
 pub mod records;

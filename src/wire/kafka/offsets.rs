@@ -2,6 +2,9 @@
 
 use super::{ErrorCode, Uuid, messages};
 
+/// The internal topic that holds groups and their offsets.
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
 messages! {
     struct OffsetCommitRequest<'a> {
         group_id: &'a str,

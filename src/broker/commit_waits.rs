@@ -1,0 +1,77 @@
+//! Writes that wait for the watermark to pass them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Broker;
+use crate::group::WriteId;
+use crate::wire::ids::LogId;
+use crate::wire::kafka::{ErrorCode, ReplyTo};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Writer {
+    Coordinator(WriteId),
+    /// A request, and the place of the partition in it.
+    Producer(ReplyTo, u32),
+}
+
+/// Bounded by the connections' requests in flight, and by the coordinators' own limits.
+#[derive(Default)]
+pub struct CommitWaits {
+    /// By log and end offset, each with its deadline.
+    waits: BTreeMap<(LogId, i64, Writer), Duration>,
+    /// No later than any deadline. Nearly every wait ends well before it, so none is kept in order.
+    pub earliest: Option<Duration>,
+}
+
+impl CommitWaits {
+    pub fn add(&mut self, log: LogId, end: i64, writer: Writer, deadline: Duration) {
+        self.waits.insert((log, end, writer), deadline);
+        self.earliest = Some(self.earliest.map_or(deadline, |earliest| earliest.min(deadline)));
+    }
+
+    fn pop(&mut self, log: LogId, upto: i64) -> Option<(i64, Writer)> {
+        let (&key, _) = self.waits.range((log, i64::MIN, Writer::Coordinator(0))..).next()?;
+        (key.0 == log && key.1 <= upto).then(|| {
+            self.waits.remove(&key);
+            (key.1, key.2)
+        })
+    }
+}
+
+impl Broker {
+    /// Answers the writes to a log that have succeeded, or that no longer can. A log is only ever
+    /// truncated by a follower, and by then its waits have ended here.
+    pub(super) fn settle_waits(&mut self, log: LogId) {
+        let watermark = self.logs.get(log).map_or(i64::MIN, |log| log.summary.watermark);
+        let failure = match self.replicas.leader(log) {
+            Some(leader) if leader.has_min_in_sync() => None,
+            Some(_) => Some(ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND),
+            None => Some(self.why_not_led(log)),
+        };
+        while let Some((end, writer)) =
+            self.commit_waits.pop(log, if failure.is_some() { i64::MAX } else { watermark })
+        {
+            self.end_wait(log, writer, failure.filter(|_| end > watermark).map_or(Ok(()), Err));
+        }
+    }
+
+    pub(super) fn expire_waits(&mut self) {
+        let (now, waits) = (self.clock.now, &mut self.commit_waits);
+        if waits.earliest.is_none_or(|earliest| earliest > now) {
+            return;
+        }
+        let expired: Vec<_> = waits.waits.extract_if(.., |_, deadline| *deadline <= now).collect();
+        waits.earliest = waits.waits.values().copied().min();
+        for ((log, _, writer), _) in expired {
+            self.end_wait(log, writer, Err(ErrorCode::REQUEST_TIMED_OUT));
+        }
+    }
+
+    fn end_wait(&mut self, log: LogId, writer: Writer, result: Result<(), ErrorCode>) {
+        match writer {
+            Writer::Producer(to, place) => self.produce_settled(to, place, log, result),
+            Writer::Coordinator(id) => self.group_write_settled(log, id, result),
+        }
+    }
+}

@@ -1,0 +1,308 @@
+//! Fetch, with long polling. Consumers see only records below the watermark.
+//!
+//! A fetch goes through its partitions in order, each taking from what is left of the byte limit,
+//! and pauses where one needs the card. If it gathers too little it holds no records while it
+//! waits, and starts over when one of its logs changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::access::find_topic;
+use super::jobs::{Reader, Task};
+use super::{Broker, milliseconds};
+use crate::store::{Chunk, Found, Read, ReadError, Wanted};
+use crate::wire::batch::batches;
+use crate::wire::ids::LogId;
+use crate::wire::kafka::*;
+
+/// Clients ask for 50 MiB by default. Larger replies are no faster, and each is held in memory.
+const REPLY_BYTES_MAX: usize = 2 << 20;
+const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
+const READ_COMMITTED: i8 = 1;
+
+/// At most one for each connection.
+#[derive(Default)]
+pub struct Fetches {
+    waiting: BTreeMap<u64, Fetch>,
+    watchers: BTreeSet<(LogId, u64)>,
+    deadlines: BTreeSet<(Duration, u64)>,
+    stirred: BTreeSet<u64>,
+}
+
+struct Fetch {
+    to: ReplyTo,
+    deadline: Duration,
+    min_bytes: usize,
+    max_bytes: usize,
+    is_read_committed: bool,
+    /// Each with its number of parts.
+    topics: Vec<(Box<str>, Uuid, usize)>,
+    parts: Vec<Part>,
+    pass: Pass,
+    is_watching: bool,
+}
+
+/// One attempt to gather the reply.
+#[derive(Default)]
+struct Pass {
+    next_part: usize,
+    bytes: usize,
+    /// An error, or records left behind: waiting would bring nothing.
+    is_conclusive: bool,
+    is_reading: bool,
+    /// A log changed while the card was being read.
+    is_stale: bool,
+}
+
+struct Part {
+    log: Result<LogId, ErrorCode>,
+    asked: FetchPartition,
+    answer: FetchPartitionResponse<'static>,
+    pieces: Vec<Bytes>,
+}
+
+impl Fetches {
+    pub fn next_deadline(&self) -> Option<Duration> {
+        self.deadlines.first().map(|&(deadline, _)| deadline)
+    }
+
+    pub fn stir(&mut self, log: LogId) {
+        self.stirred.extend(
+            self.watchers.range((log, 0)..=(log, u64::MAX)).map(|&(_, connection)| connection),
+        );
+    }
+
+    fn park(&mut self, mut fetch: Fetch) {
+        let connection = fetch.to.connection;
+        if !std::mem::replace(&mut fetch.is_watching, true) {
+            self.watchers
+                .extend(fetch.parts.iter().filter_map(|part| Some((part.log.ok()?, connection))));
+            self.deadlines.insert((fetch.deadline, connection));
+        }
+        self.waiting.insert(connection, fetch);
+    }
+
+    fn unwatch(&mut self, fetch: &Fetch) {
+        if fetch.is_watching {
+            for log in fetch.parts.iter().filter_map(|part| part.log.ok()) {
+                self.watchers.remove(&(log, fetch.to.connection));
+            }
+            self.deadlines.remove(&(fetch.deadline, fetch.to.connection));
+        }
+    }
+
+    pub fn forget(&mut self, connection: u64) {
+        if let Some(fetch) = self.waiting.remove(&connection) {
+            self.unwatch(&fetch);
+        }
+    }
+}
+
+impl Fetch {
+    /// Gives the current part these records, and moves on.
+    fn take(&mut self, pieces: Vec<Bytes>) {
+        let part = &mut self.parts[self.pass.next_part];
+        let last = pieces.last().and_then(|piece| batches(piece).last());
+        let reached = last.map_or(part.asked.fetch_offset, |batch| batch.end_offset());
+        self.pass.is_conclusive |= reached < part.answer.high_watermark;
+        self.pass.bytes += pieces.iter().map(Bytes::len).sum::<usize>();
+        part.pieces = pieces;
+        self.pass.next_part += 1;
+    }
+
+    fn fail(&mut self, error_code: ErrorCode, hint: Option<LeaderIdAndEpoch>) {
+        let current_leader = hint.unwrap_or_default();
+        self.parts[self.pass.next_part].answer = FetchPartitionResponse {
+            error_code,
+            high_watermark: -1,
+            current_leader,
+            ..Default::default()
+        };
+        self.pass.is_conclusive = true;
+        self.pass.next_part += 1;
+    }
+
+    fn start_over(&mut self) {
+        self.parts.iter_mut().for_each(|part| part.pieces.clear());
+        self.pass = Pass::default();
+    }
+}
+
+impl Broker {
+    pub(super) fn fetch(&mut self, to: ReplyTo, request: FetchRequest<'_>) {
+        // No session is ever granted, which clients take as "always send the whole request".
+        if request.session_epoch > 0 {
+            return self.connections.reply(
+                to,
+                &FetchResponse {
+                    error_code: ErrorCode::FETCH_SESSION_ID_NOT_FOUND,
+                    ..Default::default()
+                },
+            );
+        }
+        let Some(image) = self.cluster.image() else { return };
+        let (mut topics, mut parts) = (Vec::new(), Vec::new());
+        for topic in request.topics.into_iter().filter(|topic| !topic.partitions.is_empty()) {
+            let found = find_topic(
+                image,
+                topic.topic,
+                (to.version >= FIRST_VERSION_WITH_TOPIC_IDS).then_some(topic.topic_id),
+            );
+            topics.push((topic.topic.into(), topic.topic_id, topic.partitions.len()));
+            parts.extend(topic.partitions.into_iter().map(|asked| Part {
+                log: found.map(|(topic, _)| LogId { topic, partition: asked.partition }),
+                asked,
+                answer: FetchPartitionResponse::default(),
+                pieces: Vec::new(),
+            }));
+        }
+        self.gather(Fetch {
+            to,
+            deadline: self.clock.now + milliseconds(request.max_wait_ms),
+            min_bytes: request.min_bytes.max(0) as usize,
+            max_bytes: (request.max_bytes.max(0) as usize).min(REPLY_BYTES_MAX),
+            is_read_committed: request.isolation_level == READ_COMMITTED,
+            topics,
+            parts,
+            pass: Pass::default(),
+            is_watching: false,
+        });
+    }
+
+    fn gather(&mut self, mut fetch: Fetch) {
+        while let Some(part) = fetch.parts.get_mut(fetch.pass.next_part) {
+            let room = fetch.max_bytes.saturating_sub(fetch.pass.bytes);
+            match self.look(part, room, fetch.pass.bytes == 0) {
+                Ok(Found::Memory(pieces)) => fetch.take(pieces),
+                Ok(Found::Disk(read)) => {
+                    self.start(Task::Read(Reader::Fetch(fetch.to), read));
+                    fetch.pass.is_reading = true;
+                    return self.fetches.park(fetch);
+                }
+                Err(code) => {
+                    let hint = part.log.ok().and_then(|log| self.leader_hint(log, code));
+                    fetch.fail(code, hint);
+                }
+            }
+        }
+        if fetch.pass.is_conclusive
+            || fetch.pass.bytes >= fetch.min_bytes
+            || self.clock.now >= fetch.deadline
+        {
+            self.fetches.unwatch(&fetch);
+            return self.answer_fetch(fetch);
+        }
+        if fetch.pass.is_stale {
+            self.fetches.stirred.insert(fetch.to.connection);
+        }
+        fetch.start_over();
+        self.fetches.park(fetch);
+    }
+
+    /// The first batch of a reply is given whatever its size, or a consumer could never pass it.
+    fn look(&self, part: &mut Part, room: usize, is_first: bool) -> Result<Found, ErrorCode> {
+        let (id, offset) = (part.log?, part.asked.fetch_offset);
+        let readable = self.readable(id, part.asked.current_leader_epoch)?;
+        let summary = &readable.log.summary;
+        if offset > summary.end && !self.is_surely_leading(&readable) {
+            // Another node may have that offset, and "out of range" would make the client skip.
+            return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        }
+        if !(summary.start..=summary.end).contains(&offset) {
+            return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
+        }
+        let answer = &mut part.answer;
+        (answer.high_watermark, answer.last_stable_offset) = (summary.watermark, summary.watermark);
+        answer.log_start_offset = summary.start;
+        let max_bytes = room.min(part.asked.partition_max_bytes.max(0) as usize);
+        // What is left of a nearly full reply is not worth a visit to the card.
+        let is_full = !is_first && room < REPLY_BYTES_MAX / 64;
+        Ok(
+            match readable.log.find(
+                id,
+                Wanted {
+                    at_least_one: is_first,
+                    ..Wanted::range(offset, summary.watermark, max_bytes)
+                },
+            ) {
+                Found::Disk(_) if is_full => Found::Memory(Vec::new()),
+                found => found,
+            },
+        )
+    }
+
+    pub(super) fn fetch_read_done(
+        &mut self,
+        to: ReplyTo,
+        read: &Read,
+        result: Result<Chunk, ReadError>,
+    ) {
+        let is_current = self.logs.accept(read, result.as_ref().ok());
+        let Some(mut fetch) = self.fetches.waiting.remove(&to.connection) else { return };
+        fetch.pass.is_reading = false;
+        match result {
+            _ if !is_current => {}
+            Ok(chunk) => fetch.take(vec![chunk.batches]),
+            Err(_) => fetch.fail(ErrorCode::KAFKA_STORAGE_ERROR, None),
+        }
+        self.gather(fetch);
+    }
+
+    /// Tries again the fetches whose logs have changed or whose time is up.
+    pub(super) fn poll_fetches(&mut self) {
+        let fetches = &mut self.fetches;
+        while let Some(&(_, connection)) =
+            fetches.deadlines.first().filter(|&&(deadline, _)| deadline <= self.clock.now)
+        {
+            fetches.deadlines.pop_first();
+            fetches.stirred.insert(connection);
+        }
+        while let Some(connection) = self.fetches.stirred.pop_first() {
+            match self.fetches.waiting.remove(&connection) {
+                Some(mut fetch) if fetch.pass.is_reading => {
+                    fetch.pass.is_stale = true;
+                    self.fetches.park(fetch);
+                }
+                Some(fetch) => self.gather(fetch),
+                None => {}
+            }
+        }
+    }
+
+    fn answer_fetch(&mut self, mut fetch: Fetch) {
+        let pool = self.logs.pool();
+        for part in fetch.parts.iter_mut().filter(|part| part.pieces.len() > 1) {
+            let mut joined = pool.take(part.pieces.iter().map(Bytes::len).sum());
+            part.pieces.drain(..).for_each(|piece| joined.extend_from_slice(&piece));
+            part.pieces.push(joined.freeze());
+        }
+        let hinted = self.addresses_of(
+            fetch.to,
+            fetch.parts.iter().map(|part| part.answer.current_leader.leader_id),
+        );
+        let mut parts = fetch.parts.iter().map(|part| FetchPartitionResponse {
+            partition_index: part.asked.partition,
+            aborted_transactions: (fetch.is_read_committed
+                || part.answer.error_code != ErrorCode::NONE)
+                .then(Vec::new),
+            records: part.pieces.first().map_or(&[], |piece| piece),
+            ..part.answer.clone()
+        });
+        let topics = fetch.topics.iter().map(|(topic, topic_id, count)| FetchTopicResponse {
+            topic,
+            topic_id: *topic_id,
+            partitions: parts.by_ref().take(*count).collect(),
+        });
+        let response = FetchResponse {
+            responses: topics.collect(),
+            node_endpoints: hinted.endpoints(),
+            ..Default::default()
+        };
+        let mut frame =
+            pool.take(fetch.pass.bytes + 64 * (fetch.parts.len() + 1) + 256 * fetch.topics.len());
+        write_response(&mut frame, fetch.to.correlation_id, fetch.to.version, &response);
+        self.connections.reply_buffer(fetch.to, frame);
+    }
+}

@@ -1,0 +1,77 @@
+//! Work that is too slow for the network thread: reading the card, and decompressing.
+
+use super::produce::Checking;
+use crate::store::{Chunk, Disk, Pool, Read, ReadError};
+use crate::wire::batch::batches;
+use crate::wire::ids::NodeId;
+use crate::wire::kafka::ReplyTo;
+use crate::wire::records::records;
+
+/// Scratch space that grew past this is given back after the job.
+const SCRATCH_BYTES_KEPT: usize = 256 << 10;
+
+pub struct Job(pub(super) Task);
+pub struct Finished(pub(super) Outcome);
+
+/// Who a read is for.
+#[derive(Clone, Copy)]
+pub(super) enum Reader {
+    Follower(NodeId),
+    Fetch(ReplyTo),
+    Search(ReplyTo),
+    Coordinator,
+}
+
+pub(super) enum Task {
+    Read(Reader, Box<Read>),
+    Check(Box<Checking>),
+    /// Finds the first record of `batch` at or past `offset` that is not older than `timestamp`.
+    Search {
+        to: ReplyTo,
+        batch: bytes::Bytes,
+        offset: i64,
+        timestamp: i64,
+    },
+}
+
+pub(super) enum Outcome {
+    Read(Reader, Box<Read>, Result<Chunk, ReadError>),
+    Checked(Box<Checking>),
+    /// The record's offset and timestamp, or else the offset at which to go on.
+    Searched(ReplyTo, Result<(i64, i64), i64>),
+}
+
+impl Job {
+    /// `scratch` is worth keeping between jobs.
+    pub fn run(self, disk: &dyn Disk, pool: &Pool, scratch: &mut Vec<u8>) -> Finished {
+        let outcome = match self.0 {
+            Task::Read(reader, read) => {
+                let result = read.run(disk, pool, scratch);
+                Outcome::Read(reader, read, result)
+            }
+            Task::Check(mut checking) => {
+                checking.run(scratch);
+                Outcome::Checked(checking)
+            }
+            Task::Search { to, batch, offset, timestamp } => {
+                Outcome::Searched(to, search(&batch, offset, timestamp, scratch))
+            }
+        };
+        if scratch.capacity() > SCRATCH_BYTES_KEPT {
+            *scratch = Vec::new();
+        }
+        Finished(outcome)
+    }
+}
+
+fn search(
+    bytes: &[u8],
+    offset: i64,
+    timestamp: i64,
+    scratch: &mut Vec<u8>,
+) -> Result<(i64, i64), i64> {
+    let batch = batches(bytes).next().ok_or(i64::MAX)?;
+    let mut records = records(batch, scratch).into_iter().flatten().flatten();
+    let found = records.find(|record| record.offset >= offset && record.timestamp >= timestamp);
+    found.map(|record| (record.offset, record.timestamp)).ok_or(batch.end_offset())
+}

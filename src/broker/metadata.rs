@@ -1,0 +1,263 @@
+//! Metadata and DescribeCluster, answered from this node's own copy whether or not it has a quorum.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::Broker;
+use crate::cluster::{Image, Partition, Topic, check_name};
+use crate::group::OFFSETS_TOPIC;
+use crate::wire::ids::{LogId, NodeId, TopicId};
+use crate::wire::kafka::*;
+use crate::wire::peer::{self, Outcome};
+
+/// A reply waits this long for the topics that it makes, which spares clients their back-off.
+pub const AUTO_CREATE_TIMEOUT: Duration = Duration::from_secs(2);
+/// In one request. The rest are made when the client asks again.
+const AUTO_CREATE_MAX: usize = 64;
+/// With no ACLs every operation is allowed. These are the bits of those that apply to each.
+const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+const BROKER_ENDPOINTS: i8 = 1;
+
+/// As Kafka shows ids: URL-safe base 64 without padding.
+fn show_id(id: [u8; 16]) -> String {
+    const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+    let id = u128::from_be_bytes(id);
+    (0..22).map(|digit| char::from(DIGITS[(id << (6 * digit) >> 122) as usize])).collect()
+}
+
+fn ids(nodes: &[NodeId]) -> Vec<i32> {
+    nodes.iter().map(|node| node.0).collect()
+}
+
+impl Broker {
+    pub(super) fn metadata(&mut self, to: ReplyTo, request: &MetadataRequest<'_>, body: &[u8]) {
+        let mut missing = self.topics_to_create(request);
+        missing.retain(|_| self.cluster.controller_node().is_some());
+        let creations = missing
+            .into_iter()
+            .take(AUTO_CREATE_MAX)
+            .map(|name| Ok(self.default_topic(name)))
+            .collect();
+        self.call_controller(ApiKey::Metadata, to, body, creations, AUTO_CREATE_TIMEOUT);
+    }
+
+    fn topics_to_create<'a>(&self, request: &MetadataRequest<'a>) -> BTreeSet<&'a str> {
+        let is_missing = |name: &&str| {
+            self.cluster.image().is_some_and(|image| image.topic_named(name).is_none())
+                && check_name(name).is_ok()
+        };
+        let named = request.topics.iter().flatten().filter_map(|topic| topic.name);
+        named
+            .filter(|_| request.allow_auto_topic_creation && self.settings.auto_create)
+            .filter(is_missing)
+            .collect()
+    }
+
+    /// The request that makes a topic with every default.
+    pub(super) fn default_topic(&mut self, name: &str) -> peer::Request {
+        let partitions = if name == OFFSETS_TOPIC {
+            Some(super::coordinator::OFFSETS_PARTITIONS)
+        } else {
+            self.settings.default_partitions
+        };
+        peer::Request::CreateTopic(Box::new(peer::NewTopic {
+            id: TopicId::random(&mut self.rng),
+            name: name.to_owned(),
+            partitions,
+            factor: None,
+            assignments: Vec::new(),
+            settings: Vec::new(),
+            only_asking: false,
+        }))
+    }
+
+    pub(super) fn answer_metadata(
+        &mut self,
+        to: ReplyTo,
+        request: &MetadataRequest<'_>,
+        outcomes: &[Outcome],
+    ) {
+        let Some((me, image)) = self.cluster.view() else { return };
+        let uncreated = self.topics_to_create(request);
+        let refusals = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
+        let lasting = refusals
+            .inspect(|refusal| log::debug!("{}", refusal.message))
+            .map(|refusal| ErrorCode(refusal.code));
+        let lasting = lasting
+            .filter(|&code| !code.is_retriable() && code != ErrorCode::TOPIC_ALREADY_EXISTS)
+            .min();
+        let describe = |(id, topic)| {
+            self.describe_topic(image, id, topic, request.include_topic_authorized_operations)
+        };
+        let topics = match request.topics.as_deref() {
+            None => image.topics().map(describe).collect(),
+            Some([]) if to.version == 0 => image.topics().map(describe).collect(),
+            Some(asked) => {
+                let mut seen = BTreeSet::new();
+                let distinct =
+                    asked.iter().filter(|asked| seen.insert((asked.name, asked.topic_id)));
+                let answer = |asked: &MetadataRequestTopic<'_>| {
+                    let (name, id) = (
+                        asked.name.unwrap_or_default(),
+                        Some(asked.topic_id).filter(|&id| id != [0; 16]),
+                    );
+                    super::access::find_topic(image, name, id).map_err(|code| match code {
+                        ErrorCode::UNKNOWN_TOPIC_ID => code,
+                        _ if check_name(name).is_err() => ErrorCode::INVALID_TOPIC_EXCEPTION,
+                        _ if uncreated.contains(name) => {
+                            lasting.unwrap_or(ErrorCode::LEADER_NOT_AVAILABLE)
+                        }
+                        _ => code,
+                    })
+                };
+                let unknown =
+                    |asked: &MetadataRequestTopic<'_>, error_code| MetadataResponseTopic {
+                        error_code,
+                        topic_id: asked.topic_id,
+                        ..Default::default()
+                    };
+                distinct
+                    .map(|asked| {
+                        answer(asked).map_or_else(
+                            |code| MetadataResponseTopic {
+                                name: asked.name,
+                                ..unknown(asked, code)
+                            },
+                            describe,
+                        )
+                    })
+                    .collect()
+            }
+        };
+        let (brokers, cluster_id) =
+            (self.addresses_of(to, live_brokers(me, image)), show_id(image.mark.id));
+        let response = MetadataResponse {
+            brokers: brokers.endpoints(),
+            cluster_id: Some(&cluster_id),
+            controller_id: self.advertised_controller(me, image),
+            topics,
+            cluster_authorized_operations: if request.include_cluster_authorized_operations {
+                CLUSTER_OPERATIONS
+            } else {
+                OPERATIONS_OMITTED
+            },
+            ..Default::default()
+        };
+        self.connections.reply_frame(to, to.frame(&response));
+    }
+
+    /// Any broker passes changes on, so one that knows no live controller names itself.
+    fn advertised_controller(&self, me: NodeId, image: &Image) -> i32 {
+        self.cluster.controller_node().filter(|&node| image.is_live(node)).unwrap_or(me).0
+    }
+
+    fn describe_topic<'a>(
+        &self,
+        image: &Image,
+        id: TopicId,
+        topic: &'a Topic,
+        with_operations: bool,
+    ) -> MetadataResponseTopic<'a> {
+        let describe = |(log, partition): (LogId, &Partition)| {
+            let leader = self.serving_node(log, partition);
+            MetadataResponsePartition {
+                error_code: if leader.is_some() {
+                    ErrorCode::NONE
+                } else {
+                    ErrorCode::LEADER_NOT_AVAILABLE
+                },
+                partition_index: log.partition,
+                leader_id: leader.map_or(-1, |node| node.0),
+                leader_epoch: partition.leader_epoch,
+                replica_nodes: ids(&partition.replicas),
+                isr_nodes: ids(&partition.in_sync),
+                offline_replicas: partition
+                    .replicas
+                    .iter()
+                    .filter(|&&node| !image.is_live(node) && Some(node) != leader)
+                    .map(|node| node.0)
+                    .collect(),
+            }
+        };
+        MetadataResponseTopic {
+            error_code: ErrorCode::NONE,
+            name: Some(&topic.name),
+            topic_id: id.0,
+            is_internal: topic.is_internal(),
+            partitions: topic.logs(id).zip(&topic.partitions).map(describe).collect(),
+            topic_authorized_operations: if with_operations {
+                TOPIC_OPERATIONS
+            } else {
+                OPERATIONS_OMITTED
+            },
+        }
+    }
+
+    /// The leader, or this node where it leads without the controller or stands in for reading.
+    pub(super) fn serving_node(&self, log: LogId, partition: &Partition) -> Option<NodeId> {
+        let (me, image) = self.cluster.view()?;
+        let is_in_reach = |node: NodeId| {
+            image
+                .members
+                .get(&node)
+                .is_some_and(|member| self.cluster.links.to(member.store).is_some())
+        };
+        let stands_in = || {
+            self.cluster.is_cut_off(self.clock.now)
+                && partition.replicas.contains(&me)
+                && !partition.leader.is_some_and(is_in_reach)
+        };
+        if self.replicas.leader(log).is_some() || stands_in() { Some(me) } else { partition.leader }
+    }
+
+    pub(super) fn describe_cluster(&mut self, to: ReplyTo, request: &DescribeClusterRequest) {
+        let Some((me, image)) = self.cluster.view() else { return };
+        let mut response = DescribeClusterResponse::default();
+        let everyone =
+            image.members.keys().map(|node| node.0).filter(|_| request.include_fenced_brokers);
+        let (brokers, cluster_id) = (
+            self.addresses_of(to, live_brokers(me, image).chain(everyone)),
+            show_id(image.mark.id),
+        );
+        if request.endpoint_type == BROKER_ENDPOINTS {
+            (response.cluster_id, response.controller_id) =
+                (&cluster_id, self.advertised_controller(me, image));
+            for NodeEndpoint { node_id, host, port, rack } in brokers.endpoints() {
+                let is_fenced = node_id != me.0 && !image.is_live(NodeId(node_id));
+                response.brokers.push(DescribeClusterBroker {
+                    broker_id: node_id,
+                    host,
+                    port,
+                    rack,
+                    is_fenced,
+                });
+            }
+        } else {
+            response.error_code = ErrorCode::MISMATCHED_ENDPOINT_TYPE;
+            response.error_message =
+                Some("pipit has no separate controller endpoint; connect as to a broker".into());
+        }
+        if request.include_cluster_authorized_operations {
+            response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        }
+        self.connections.reply(to, &response);
+    }
+}
+
+fn live_brokers(me: NodeId, image: &Image) -> impl Iterator<Item = i32> {
+    image
+        .members
+        .iter()
+        .filter(move |&(&node, member)| member.is_live || node == me)
+        .map(|(node, _)| node.0)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn ids_are_shown_as_kafka_shows_them() {
+        assert_eq!(super::show_id(1_u128.to_be_bytes()), "AAAAAAAAAAAAAAAAAAAAAQ");
+        assert_eq!(super::show_id(*b"pipit on a board"), "cGlwaXQgb24gYSBib2FyZA");
+    }
+}

@@ -1,0 +1,359 @@
+//! One node as a state machine. It touches nothing: the time, requests, peers' frames and finished
+//! disk work go in, and [`Broker::poll`] gives what to send, write, run and wake up for.
+//!
+//! Inputs only note what is to be done, so the caller may feed in all that is ready and poll once.
+//! Each family of requests has a file of its own.
+
+mod access;
+mod addresses;
+mod commit_waits;
+mod connections;
+mod coordinator;
+mod fetch;
+mod forwarding;
+mod jobs;
+mod metadata;
+mod offsets;
+mod produce;
+mod topics;
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+pub use connections::ClientOutput;
+pub use jobs::{Finished, Job};
+
+use self::jobs::{Outcome, Reader, Task};
+use crate::cluster::{Cluster, ClusterSettings, LinkId, LinkOutput, News};
+pub use crate::group::Clock;
+use crate::group::{self, Groups};
+use crate::replica::{self, Replicas};
+use crate::store::{Chunk, Command, Event, Logs, Pool, Read, ReadError, Recovered};
+use crate::wire::kafka::{ApiKey, BadRequest, ReplyTo, RequestHeader, write_api_versions};
+use crate::wire::peer::{Endpoints, Request};
+
+/// Spare buffers go back to the system when the node has had no records to move for this long.
+const TRIM_AFTER: Duration = Duration::from_secs(10);
+/// A leader repeats a change to an in-sync set every second until it is applied.
+const IN_SYNC_TIMEOUT: Duration = Duration::from_millis(900);
+
+#[derive(Clone, Debug)]
+pub struct BrokerSettings {
+    pub auto_create: bool,
+    /// `None` follows the number of brokers.
+    pub default_partitions: Option<u32>,
+    pub cluster: ClusterSettings,
+    pub groups: group::Settings,
+}
+
+pub struct Broker {
+    settings: BrokerSettings,
+    clock: Clock,
+    rng: fastrand::Rng,
+    logs: Logs,
+    cluster: Cluster,
+    replicas: Replicas,
+    groups: Groups,
+    coordinated: coordinator::Coordinated,
+    connections: connections::Connections,
+    commit_waits: commit_waits::CommitWaits,
+    produces: produce::Produces,
+    fetches: fetch::Fetches,
+    lookups: BTreeMap<ReplyTo, offsets::Lookup>,
+    forwarded: forwarding::Forwarded,
+    jobs: Vec<Job>,
+    trim_at: Option<Duration>,
+    wants_poll: bool,
+}
+
+/// What became of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Offer {
+    Taken,
+    /// Offer it again after [`ClientOutput::Resume`], and read no further until then.
+    Wait,
+}
+
+pub struct Outputs {
+    /// For the store, to be submitted together: one commit must cover them all or none.
+    pub commands: Vec<Command>,
+    pub jobs: Vec<Job>,
+    pub links: Vec<LinkOutput>,
+    pub clients: Vec<ClientOutput>,
+    /// When to poll again if nothing else happens.
+    pub deadline: Option<Duration>,
+}
+
+fn milliseconds(count: i32) -> Duration {
+    Duration::from_millis(count.max(0) as u64)
+}
+
+/// Runs `work` on the replicas, if the node is a member.
+fn replicate(
+    now: Duration,
+    cluster: &mut Cluster,
+    logs: &mut Logs,
+    work: impl FnOnce(&mut replica::Context<'_>),
+) {
+    let is_registered = cluster.is_registered();
+    if let Some((me, image, links)) = cluster.view_and_links() {
+        work(&mut replica::Context { now, me, is_registered, image, links, logs });
+    }
+}
+
+impl Default for BrokerSettings {
+    fn default() -> Self {
+        Self {
+            auto_create: true,
+            default_partitions: None,
+            cluster: ClusterSettings::default(),
+            groups: group::Settings::default(),
+        }
+    }
+}
+
+impl Broker {
+    /// Fails, with the cause and the way out, if the settings do not fit what was recovered.
+    pub fn new(
+        clock: Clock,
+        settings: BrokerSettings,
+        endpoints: Endpoints,
+        mut recovered: Recovered,
+        pool: Pool,
+        seed: u64,
+    ) -> Result<Self, String> {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let notes = std::mem::take(&mut recovered.notes);
+        let mut logs = Logs::new(recovered, pool.clone());
+        let cluster = Cluster::new(
+            clock.now,
+            settings.cluster.clone(),
+            endpoints,
+            &notes,
+            &mut logs,
+            rng.fork(),
+        )?;
+        Ok(Self {
+            groups: Groups::new(settings.groups),
+            settings,
+            clock,
+            rng,
+            logs,
+            cluster,
+            replicas: Replicas::default(),
+            coordinated: BTreeMap::new(),
+            connections: connections::Connections::new(pool),
+            commit_waits: Default::default(),
+            produces: Default::default(),
+            fetches: Default::default(),
+            lookups: BTreeMap::new(),
+            forwarded: Default::default(),
+            jobs: Vec::new(),
+            trim_at: None,
+            wants_poll: false,
+        })
+    }
+
+    /// To be called before each group of inputs. `now` never goes back.
+    pub fn set_clock(&mut self, clock: Clock) {
+        self.clock = clock;
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    /// For links coming and going, new addresses, and stopping.
+    pub fn cluster_mut(&mut self) -> &mut Cluster {
+        &mut self.cluster
+    }
+
+    pub fn logs(&self) -> &Logs {
+        &self.logs
+    }
+
+    pub fn client_connected(&mut self, local: SocketAddr, remote: IpAddr) -> u64 {
+        self.connections.add(local, remote)
+    }
+
+    pub fn client_closed(&mut self, connection: u64) {
+        self.connections.close(connection);
+        self.fetches.forget(connection);
+    }
+
+    /// Takes a frame without its length. After an error the connection must be closed.
+    pub fn offer_request(
+        &mut self,
+        connection: u64,
+        frame: &mut [u8],
+    ) -> Result<Offer, BadRequest> {
+        let (header, body) = RequestHeader::decode(frame)?;
+        let Some(to) = self.connections.admit(connection, &header) else { return Ok(Offer::Wait) };
+        if self.cluster.view().is_none() {
+            self.connections.hold_back(to);
+            return Ok(Offer::Wait);
+        }
+        match header.api_key {
+            ApiKey::Produce => {
+                let start = frame.len() - body.len();
+                return Ok(self.produce(to, &mut frame[start..])?);
+            }
+            ApiKey::ApiVersions => {
+                let mut reply = Vec::new();
+                write_api_versions(&mut reply, &header);
+                self.connections.reply_frame(to, reply);
+            }
+            ApiKey::Fetch => self.fetch(to, header.body(body)?),
+            ApiKey::ListOffsets => self.list_offsets(to, header.body(body)?),
+            ApiKey::OffsetForLeaderEpoch => self.offset_for_leader_epoch(to, &header.body(body)?),
+            ApiKey::InitProducerId => self.init_producer_id(to, &header.body(body)?),
+            ApiKey::Metadata => self.metadata(to, &header.body(body)?, body),
+            ApiKey::DescribeCluster => self.describe_cluster(to, &header.body(body)?),
+            ApiKey::CreateTopics => self.create_topics(to, &header.body(body)?, body),
+            ApiKey::DeleteTopics => self.delete_topics(to, &header.body(body)?, body),
+            ApiKey::FindCoordinator => self.find_coordinator(to, &header.body(body)?, body),
+            api if Groups::serves(api) => self.group_request(to, &header, body)?,
+            api => return Err(BadRequest::UnknownApi(api as i16)),
+        }
+        Ok(Offer::Taken)
+    }
+
+    pub fn peer_frame(&mut self, link: LinkId, frame: &[u8]) {
+        let (now, replicas) = (self.clock.now, &mut self.replicas);
+        self.cluster.frame_received(now, link, frame, &mut self.logs, |cluster, logs, message| {
+            replicate(now, cluster, logs, |context| {
+                replicas.message_received(context, link, message)
+            });
+        });
+    }
+
+    pub fn store_event(&mut self, event: Event) {
+        match &event {
+            Event::Trouble(Some(cause)) => log::error!(
+                "cannot write to the data folder ({cause}); writes are refused until it works again"
+            ),
+            Event::Trouble(None) => log::info!("the data folder takes writes again"),
+            _ => {}
+        }
+        let mut flushed = Vec::new();
+        self.logs.handle(event, |log| flushed.push(log));
+        flushed.sort_unstable();
+        flushed.dedup();
+        replicate(self.clock.now, &mut self.cluster, &mut self.logs, |context| {
+            flushed.into_iter().for_each(|log| self.replicas.flushed(context, log));
+        });
+    }
+
+    pub fn job_finished(&mut self, Finished(outcome): Finished) {
+        match outcome {
+            Outcome::Checked(checking) => self.produce_checked(&checking),
+            Outcome::Searched(to, result) => self.search_done(to, result),
+            Outcome::Read(reader, read, result) => self.read_done(reader, &read, result),
+        }
+    }
+
+    fn read_done(&mut self, reader: Reader, read: &Read, result: Result<Chunk, ReadError>) {
+        if let Err(error) = &result
+            && self.logs.accept(read, None)
+        {
+            log::error!("cannot read {}: {error}", read.path());
+        }
+        match reader {
+            Reader::Fetch(to) => self.fetch_read_done(to, read, result),
+            Reader::Search(to) => self.search_read_done(to, read, result),
+            Reader::Coordinator => self.coordinator_read_done(read, result),
+            Reader::Follower(node) => {
+                replicate(self.clock.now, &mut self.cluster, &mut self.logs, |context| {
+                    self.replicas.read_done(context, node, read, result);
+                })
+            }
+        }
+    }
+
+    fn start(&mut self, task: Task) {
+        self.jobs.push(Job(task));
+    }
+
+    pub fn poll(&mut self) -> Outputs {
+        let now = self.clock.now;
+        self.wants_poll = true;
+        while std::mem::take(&mut self.wants_poll) {
+            let news = self.cluster.poll(now, &mut self.logs);
+            self.take_news(news);
+            while let Some(log) = self.replicas.changed.pop_first() {
+                self.settle_waits(log);
+                self.review_coordination(log);
+                self.fetches.stir(log);
+            }
+            self.expire_waits();
+            self.poll_groups();
+            self.poll_replicas();
+        }
+        self.poll_fetches();
+        if self.cluster.view().is_some() && !self.logs.is_busy() && !self.cluster.is_catching_up() {
+            self.connections.resume_all();
+        }
+        let commands = self.logs.take_commands();
+        if !commands.is_empty() || !self.jobs.is_empty() {
+            self.trim_at = Some(now + TRIM_AFTER);
+        } else if self.trim_at.take_if(|at| *at <= now).is_some() {
+            self.logs.pool().trim();
+        }
+        Outputs {
+            commands,
+            jobs: std::mem::take(&mut self.jobs),
+            links: self.cluster.links.take_outputs(),
+            clients: std::mem::take(&mut self.connections.outputs),
+            deadline: self.next_deadline(),
+        }
+    }
+
+    fn take_news(&mut self, News { touched, peers_changed, finished }: News) {
+        if self.cluster.view().is_none() && touched.everything {
+            self.replicas.resign();
+            self.connections.close_all();
+        }
+        replicate(self.clock.now, &mut self.cluster, &mut self.logs, |context| {
+            if peers_changed || touched.everything {
+                self.replicas.peers_changed(context);
+            }
+            self.replicas.metadata_changed(context, &touched);
+        });
+        for name in &touched.deleted_topics {
+            if self.log_named(name, 0).is_err() {
+                self.groups.forget_topic(self.clock, name);
+            }
+        }
+        for (call, outcome) in finished {
+            self.call_finished(call, outcome);
+        }
+    }
+
+    fn poll_replicas(&mut self) {
+        replicate(self.clock.now, &mut self.cluster, &mut self.logs, |context| {
+            self.replicas.poll(context)
+        });
+        for (node, read) in std::mem::take(&mut self.replicas.reads) {
+            self.start(Task::Read(Reader::Follower(node), read));
+        }
+        let changes = std::mem::take(&mut self.replicas.proposals);
+        if let Some((leader, _)) = self.cluster.view().filter(|_| !changes.is_empty()) {
+            self.cluster
+                .tell(Request::ChangeInSync { leader, changes }, self.clock.now + IN_SYNC_TIMEOUT);
+            self.wants_poll = true;
+        }
+    }
+
+    fn next_deadline(&self) -> Option<Duration> {
+        let deadlines = [
+            self.cluster.next_deadline(),
+            self.replicas.next_deadline(),
+            self.groups.next_deadline(),
+            self.fetches.next_deadline(),
+            self.commit_waits.earliest,
+            self.trim_at,
+        ];
+        deadlines.into_iter().flatten().min()
+    }
+}

@@ -1,0 +1,340 @@
+//! Produce and InitProducerId.
+//!
+//! A request is checked first: on the spot, or as a job if any batch is compressed. Its batches
+//! then enter their logs, and with `acks=all` the reply waits for each log's watermark.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use super::access::find_topic;
+use super::commit_waits::Writer;
+use super::jobs::Task;
+use super::{Broker, Offer, milliseconds};
+use crate::store::{Buffer, Sequencing};
+use crate::wire::batch::Batch;
+use crate::wire::ids::LogId;
+use crate::wire::kafka::*;
+use crate::wire::records::{self, Rules};
+
+const ACKS_ALL: i16 = -1;
+const FIRST_VERSION_WITH_ZSTD: i16 = 7;
+const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
+/// A producer retries well within this, or has given the batch up.
+const REFUSAL_MEMORY: Duration = Duration::from_secs(30);
+const REFUSALS_MAX: usize = 4096;
+
+#[derive(Default)]
+pub struct Produces {
+    /// The reply as it will be if all goes well, and how many of its partitions still wait.
+    waiting: BTreeMap<ReplyTo, (Vec<u8>, usize)>,
+    /// Batches that were turned away, by producer, epoch, topic name or id, and partition. A log
+    /// takes any sequence from a producer that it does not know, and must not take the batch that
+    /// was in flight behind such a one.
+    refusals: BTreeMap<(i64, i16, u32, i32), (i32, Duration)>,
+}
+
+#[derive(Clone, Copy)]
+struct Failure(ErrorCode, Option<&'static str>);
+
+/// One partition of a request.
+struct Part {
+    /// Its batch, within the request's body.
+    range: Range<usize>,
+    target: Result<(LogId, Rules), Failure>,
+}
+
+/// A request on its way through the job pool.
+pub struct Checking {
+    to: ReplyTo,
+    body: Buffer,
+    parts: Vec<Part>,
+}
+
+impl Checking {
+    pub fn run(&mut self, scratch: &mut Vec<u8>) {
+        check(&mut self.body, &mut self.parts, scratch);
+    }
+}
+
+impl From<ErrorCode> for Failure {
+    fn from(code: ErrorCode) -> Self {
+        Self(code, None)
+    }
+}
+
+fn check(body: &mut [u8], parts: &mut [Part], scratch: &mut Vec<u8>) {
+    for part in parts {
+        if let Ok((_, rules)) = part.target
+            && let Err(refusal) =
+                records::check_produced(&mut body[part.range.clone()], rules, scratch)
+        {
+            part.target = Err(Failure(refusal.code, Some(refusal.message)));
+        }
+    }
+}
+
+fn decode(body: &[u8], version: i16) -> Result<ProduceRequest<'_>, Malformed> {
+    Reader::new(body, version, ApiKey::Produce.is_flexible(version)).read()
+}
+
+impl Broker {
+    pub(super) fn produce(&mut self, to: ReplyTo, body: &mut [u8]) -> Result<Offer, Malformed> {
+        let mut parts = self.plan(to.version, &decode(body, to.version)?, body);
+        // A client may hear of a new topic or leader a moment before this node does.
+        let is_early = |part: &Part| {
+            part.target.map_or_else(
+                |failure| failure.0.is_retriable(),
+                |(log, _)| self.replicas.leader(log).is_none(),
+            )
+        };
+        if self.logs.is_busy() || self.cluster.is_catching_up() && parts.iter().any(is_early) {
+            self.connections.hold_back(to);
+            return Ok(Offer::Wait);
+        }
+        if parts
+            .iter()
+            .any(|part| Batch::first(&body[part.range.clone()]).is_ok_and(Batch::is_compressed))
+        {
+            let body = self.logs.pool().copy(body);
+            self.start(Task::Check(Box::new(Checking { to, body, parts })));
+        } else {
+            check(body, &mut parts, &mut Vec::new());
+            self.append_parts(to, &decode(body, to.version)?, &parts);
+        }
+        Ok(Offer::Taken)
+    }
+
+    pub(super) fn produce_checked(&mut self, checking: &Checking) {
+        if let Ok(request) = decode(&checking.body, checking.to.version) {
+            self.append_parts(checking.to, &request, &checking.parts);
+        }
+    }
+
+    fn plan(&self, version: i16, request: &ProduceRequest<'_>, body: &[u8]) -> Vec<Part> {
+        let mut parts = Vec::with_capacity(
+            request.topic_data.iter().map(|topic| topic.partition_data.len()).sum(),
+        );
+        for data in &request.topic_data {
+            let topic = self.produce_topic(version, request, data);
+            parts.extend(data.partition_data.iter().map(|partition| {
+                let start = partition
+                    .records
+                    .first()
+                    .and_then(|first| body.element_offset(first))
+                    .unwrap_or(0);
+                let target =
+                    topic.map(|(id, rules)| (LogId { partition: partition.index, ..id }, rules));
+                Part { range: start..start + partition.records.len(), target }
+            }));
+        }
+        parts
+    }
+
+    fn produce_topic(
+        &self,
+        version: i16,
+        request: &ProduceRequest<'_>,
+        data: &TopicProduceData<'_>,
+    ) -> Result<(LogId, Rules), Failure> {
+        let image = self.cluster.image().ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
+        let (id, topic) = find_topic(
+            image,
+            data.name,
+            (version >= FIRST_VERSION_WITH_TOPIC_IDS).then_some(data.topic_id),
+        )?;
+        if !(ACKS_ALL..=1).contains(&request.acks) {
+            return Err(ErrorCode::INVALID_REQUIRED_ACKS.into());
+        }
+        if topic.is_internal() {
+            return Err(Failure(
+                ErrorCode::INVALID_TOPIC_EXCEPTION,
+                Some("only the broker writes to an internal topic"),
+            ));
+        }
+        let rules = Rules {
+            max_batch_bytes: topic.settings.max_batch_bytes(),
+            compacted: false,
+            zstd_allowed: version >= FIRST_VERSION_WITH_ZSTD,
+        };
+        Ok((LogId { topic: id, partition: 0 }, rules))
+    }
+
+    fn append_parts(&mut self, to: ReplyTo, request: &ProduceRequest<'_>, parts: &[Part]) {
+        let deadline = self.clock.now + milliseconds(request.timeout_ms);
+        let (mut parts, mut waits, mut has_failed) = (parts.iter().zip(0..), 0, false);
+        let mut response = ProduceResponse::default();
+        response.responses.reserve_exact(request.topic_data.len());
+        for topic in &request.topic_data {
+            let mut partition_responses = Vec::with_capacity(topic.partition_data.len());
+            for (data, (part, place)) in topic.partition_data.iter().zip(&mut parts) {
+                let mut answer =
+                    PartitionProduceResponse { index: data.index, ..Default::default() };
+                match self.append_part(request.acks, topic, data, part) {
+                    Ok((log, offsets)) => {
+                        let summary = &self.logs.open(log).summary;
+                        (answer.base_offset, answer.log_start_offset) =
+                            (offsets.start, summary.start);
+                        if request.acks == ACKS_ALL && summary.watermark < offsets.end {
+                            self.commit_waits.add(
+                                log,
+                                offsets.end,
+                                Writer::Producer(to, place),
+                                deadline,
+                            );
+                            waits += 1;
+                        }
+                    }
+                    Err(failure) => {
+                        self.fail_partition(
+                            &mut answer,
+                            part.target.ok().map(|(log, _)| log),
+                            failure,
+                        );
+                        has_failed = true;
+                    }
+                }
+                partition_responses.push(answer);
+            }
+            response.responses.push(TopicProduceResponse {
+                name: topic.name,
+                topic_id: topic.topic_id,
+                partition_responses,
+            });
+        }
+        match request.acks {
+            // Closing is the only way to tell such a producer to look for the leader again.
+            0 if has_failed => self.connections.close(to.connection),
+            0 => self.connections.reply_frame(to, Vec::new()),
+            _ if waits == 0 => self.connections.reply_frame(to, self.produce_frame(to, response)),
+            _ => {
+                self.produces.waiting.insert(to, (self.produce_frame(to, response), waits));
+                self.connections.release(to);
+            }
+        }
+    }
+
+    /// Gives the offsets that the batch has, now or from an earlier try.
+    fn append_part(
+        &mut self,
+        acks: i16,
+        topic: &TopicProduceData<'_>,
+        data: &PartitionProduceData<'_>,
+        part: &Part,
+    ) -> Result<(LogId, Range<i64>), Failure> {
+        let Ok(batch) = Batch::first(data.records) else {
+            return Err(part.target.err().unwrap_or(ErrorCode::CORRUPT_MESSAGE.into()));
+        };
+        let sender = || {
+            let topic =
+                crc32c::crc32c_append(crc32c::crc32c(&topic.topic_id), topic.name.as_bytes());
+            (batch.producer_id(), batch.producer_epoch(), topic, data.index)
+        };
+        let result = part.target.and_then(|(log, _)| {
+            let (leader, summary) = self.writable(log).map(|(leader, log)| (leader, &log.summary))?;
+            let (epoch, next_offset) = (leader.epoch, summary.end);
+            let offsets = |base| (log, base..base + i64::from(batch.last_offset_delta()) + 1);
+            if batch.is_transactional() {
+                return Err(Failure(ErrorCode::INVALID_TXN_STATE, Some("pipit does not support transactions")));
+            }
+            if acks == ACKS_ALL && !leader.has_min_in_sync() {
+                return Err(Failure(ErrorCode::NOT_ENOUGH_REPLICAS, Some("fewer replicas are in sync than min.insync.replicas; start the brokers that are down")));
+            }
+            match summary.judge(batch) {
+                Sequencing::Retry { base_offset } => return Ok(offsets(base_offset)),
+                Sequencing::Fenced => return Err(ErrorCode::INVALID_PRODUCER_EPOCH.into()),
+                Sequencing::Next => {}
+                Sequencing::Stranger if !self.produces.overtakes(sender(), batch.base_sequence(), self.clock.now) => {}
+                Sequencing::Stranger | Sequencing::OutOfOrder => return Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER.into()),
+            }
+            self.logs.append(log, batch, epoch);
+            self.replicas.appended(self.clock.now, log);
+            Ok(offsets(next_offset))
+        });
+        if batch.producer_id() >= 0
+            && result.as_ref().is_err_and(|failure| failure.0.is_retriable())
+        {
+            self.produces.note_refusal(sender(), batch.base_sequence(), self.clock.now);
+        }
+        result
+    }
+
+    fn fail_partition(
+        &self,
+        answer: &mut PartitionProduceResponse<'_>,
+        log: Option<LogId>,
+        Failure(code, message): Failure,
+    ) {
+        (answer.error_code, answer.error_message, answer.base_offset) =
+            (code, message.map(Into::into), -1);
+        answer.current_leader = log.and_then(|log| self.leader_hint(log, code)).unwrap_or_default();
+    }
+
+    fn produce_frame(&self, to: ReplyTo, response: ProduceResponse<'_>) -> Vec<u8> {
+        let answers = response.responses.iter().flat_map(|topic| &topic.partition_responses);
+        let hinted = self.addresses_of(to, answers.map(|answer| answer.current_leader.leader_id));
+        to.frame(&ProduceResponse { node_endpoints: hinted.endpoints(), ..response })
+    }
+
+    pub(super) fn produce_settled(
+        &mut self,
+        to: ReplyTo,
+        place: u32,
+        log: LogId,
+        result: Result<(), ErrorCode>,
+    ) {
+        let Some((mut frame, waits)) = self.produces.waiting.remove(&to) else { return };
+        if let Err(code) = result
+            && let Ok((_, mut response)) =
+                read_response::<ProduceResponse<'_>>(&frame[4..], to.version)
+        {
+            let mut answers =
+                response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
+            if let Some(answer) = answers.nth(place as usize) {
+                self.fail_partition(answer, Some(log), code.into());
+            }
+            frame = self.produce_frame(to, response);
+        } else if result.is_err() {
+            return self.connections.close(to.connection);
+        }
+        match waits {
+            1 => self.connections.reply_frame(to, frame),
+            _ => drop(self.produces.waiting.insert(to, (frame, waits - 1))),
+        }
+    }
+
+    /// Ids are random, so they need no controller and survive the cloning of a card.
+    pub(super) fn init_producer_id(&mut self, to: ReplyTo, request: &InitProducerIdRequest<'_>) {
+        let response = match request.transactional_id {
+            None => InitProducerIdResponse { producer_id: self.rng.i64(0..), ..Default::default() },
+            // The one code after which every client stops trying.
+            Some(_) => InitProducerIdResponse {
+                error_code: ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+                producer_epoch: -1,
+                ..Default::default()
+            },
+        };
+        self.connections.reply(to, &response);
+    }
+}
+
+impl Produces {
+    fn overtakes(&self, sender: (i64, i16, u32, i32), sequence: i32, now: Duration) -> bool {
+        self.refusals
+            .get(&sender)
+            .is_some_and(|&(refused, until)| now < until && sequence > refused)
+    }
+
+    fn note_refusal(&mut self, sender: (i64, i16, u32, i32), sequence: i32, now: Duration) {
+        if self.overtakes(sender, sequence, now) {
+            return;
+        }
+        if self.refusals.len() >= REFUSALS_MAX {
+            self.refusals.retain(|_, &mut (_, until)| now < until);
+            while self.refusals.len() > REFUSALS_MAX / 2 {
+                self.refusals.pop_first();
+            }
+        }
+        self.refusals.insert(sender, (sequence, now + REFUSAL_MEMORY));
+    }
+}

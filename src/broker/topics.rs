@@ -1,0 +1,225 @@
+//! CreateTopics and DeleteTopics. Any broker takes them and passes them to the controller.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::{Broker, milliseconds};
+use crate::group::OFFSETS_TOPIC;
+use crate::wire::ids::{NodeId, TopicId};
+use crate::wire::kafka::*;
+use crate::wire::peer::{self, Done, NewTopic, Nodes, Outcome, Refusal, TopicRef};
+
+const SET_ON_TOPIC: i8 = 1;
+
+/// Clients that mean "do not wait" send 0, and still expect the change to be made.
+pub fn change_timeout(timeout_ms: i32) -> Duration {
+    milliseconds(timeout_ms).clamp(Duration::from_secs(5), Duration::from_secs(60))
+}
+
+/// The code and the message of an outcome.
+pub fn verdict(outcome: &Outcome) -> (ErrorCode, ErrorMessage<'_>) {
+    match outcome {
+        Ok(_) => (ErrorCode::NONE, None),
+        Err(refusal) => (ErrorCode(refusal.code), Some(refusal.message.as_str().into())),
+    }
+}
+
+/// Refuses each item that a request names more than once.
+pub fn refuse_repeats<K: Ord>(keys: impl Iterator<Item = K>) -> impl Fn(&K) -> Result<(), Refusal> {
+    let mut counts = BTreeMap::new();
+    keys.for_each(|key| *counts.entry(key).or_insert(0) += 1);
+    move |key| match counts.get(key) {
+        Some(2..) => {
+            Err(Refusal::new(ErrorCode::INVALID_REQUEST, "the request names this topic twice"))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn replica_set(broker_ids: &[i32]) -> Result<Nodes, Refusal> {
+    if broker_ids.len() > peer::REPLICAS_MAX {
+        return Err(Refusal::new(
+            ErrorCode::INVALID_REPLICA_ASSIGNMENT,
+            "a partition cannot have that many replicas",
+        ));
+    }
+    Ok(broker_ids.iter().map(|&id| NodeId(id)).collect())
+}
+
+fn assignments(topic: &CreatableTopic<'_>) -> Result<Vec<Nodes>, Refusal> {
+    if !topic.assignments.is_empty() && (topic.num_partitions, topic.replication_factor) != (-1, -1)
+    {
+        return Err(Refusal::new(
+            ErrorCode::INVALID_REQUEST,
+            "with an assignment, the partition count and the replication factor must be -1",
+        ));
+    }
+    let mut sorted: Vec<_> = topic.assignments.iter().collect();
+    sorted.sort_by_key(|assignment| assignment.partition_index);
+    if !sorted.iter().zip(0..).all(|(assignment, index)| assignment.partition_index == index) {
+        return Err(Refusal::new(
+            ErrorCode::INVALID_REPLICA_ASSIGNMENT,
+            "an assignment must name each partition once, from 0 up",
+        ));
+    }
+    sorted.into_iter().map(|assignment| replica_set(&assignment.broker_ids)).collect()
+}
+
+fn named_for_deletion<'a>(
+    request: &DeleteTopicsRequest<'a>,
+) -> impl Iterator<Item = (Option<&'a str>, Uuid)> {
+    let by_name = request.topic_names.iter().map(|&name| (Some(name), [0; 16]));
+    by_name.chain(request.topics.iter().map(|topic| (topic.name, topic.topic_id)))
+}
+
+impl Broker {
+    pub(super) fn create_topics(
+        &mut self,
+        to: ReplyTo,
+        request: &CreateTopicsRequest<'_>,
+        body: &[u8],
+    ) {
+        let once = refuse_repeats(request.topics.iter().map(|topic| topic.name));
+        let items = request
+            .topics
+            .iter()
+            .map(|topic| {
+                once(&topic.name).and_then(|()| self.new_topic(topic, request.validate_only))
+            })
+            .collect();
+        self.call_controller(
+            ApiKey::CreateTopics,
+            to,
+            body,
+            items,
+            change_timeout(request.timeout_ms),
+        );
+    }
+
+    fn new_topic(
+        &mut self,
+        topic: &CreatableTopic<'_>,
+        only_asking: bool,
+    ) -> Result<peer::Request, Refusal> {
+        if topic.name == OFFSETS_TOPIC {
+            return Err(Refusal::new(
+                ErrorCode::INVALID_REQUEST,
+                "the broker makes its internal topics itself",
+            ));
+        }
+        let setting = |entry: &ConfigEntry<'_>| match entry.value {
+            Some(value) => Ok((entry.name.to_owned(), value.to_owned())),
+            None => Err(Refusal::new(
+                ErrorCode::INVALID_CONFIG,
+                format!("the setting {:?} needs a value", entry.name),
+            )),
+        };
+        // -1 asks for the default. Other negative numbers are refused like 0.
+        let partitions = (topic.num_partitions != -1).then(|| topic.num_partitions.max(0) as u32);
+        Ok(peer::Request::CreateTopic(Box::new(NewTopic {
+            id: TopicId::random(&mut self.rng),
+            name: topic.name.to_owned(),
+            partitions: partitions.or(self.settings.default_partitions),
+            factor: (topic.replication_factor != -1)
+                .then(|| topic.replication_factor.max(0) as u16),
+            assignments: assignments(topic)?,
+            settings: topic.configs.iter().map(setting).collect::<Result<_, _>>()?,
+            only_asking,
+        })))
+    }
+
+    pub(super) fn answer_create_topics(
+        &mut self,
+        to: ReplyTo,
+        request: &CreateTopicsRequest<'_>,
+        outcomes: &[Outcome],
+    ) {
+        let topics = request.topics.iter().zip(outcomes).map(|(topic, outcome)| {
+            let (error_code, error_message) = verdict(outcome);
+            let mut result = CreatableTopicResult {
+                name: topic.name,
+                error_code,
+                error_message,
+                ..Default::default()
+            };
+            if let Ok(Done::Topic { id, partitions, factor, .. }) = outcome {
+                (result.topic_id, result.num_partitions, result.replication_factor) =
+                    (id.0, *partitions as i32, *factor as i16);
+                let given = topic.configs.iter().map(|entry| CreatedTopicConfig {
+                    name: entry.name,
+                    value: entry.value,
+                    config_source: SET_ON_TOPIC,
+                    ..Default::default()
+                });
+                result.configs = Some(given.collect());
+            }
+            result
+        });
+        self.connections
+            .reply(to, &CreateTopicsResponse { topics: topics.collect(), ..Default::default() });
+    }
+
+    pub(super) fn delete_topics<'a>(
+        &mut self,
+        to: ReplyTo,
+        request: &DeleteTopicsRequest<'a>,
+        body: &[u8],
+    ) {
+        let Some(image) = self.cluster.image() else { return };
+        let once = refuse_repeats(named_for_deletion(request));
+        let item = |named: (Option<&'a str>, Uuid)| {
+            once(&named)?;
+            // By id where it is known, so that a repeated call cannot hit a successor of that name.
+            let which = match (named.0, named.1 != [0; 16]) {
+                (Some(name), false) => image
+                    .topic_named(name)
+                    .map_or_else(|| TopicRef::Name(name.to_owned()), |(id, _)| TopicRef::Id(id)),
+                (None, true) => TopicRef::Id(TopicId(named.1)),
+                _ => {
+                    return Err(Refusal::new(
+                        ErrorCode::INVALID_REQUEST,
+                        "name a topic by either its name or its id",
+                    ));
+                }
+            };
+            Ok(peer::Request::DeleteTopic(which))
+        };
+        let items = named_for_deletion(request).map(item).collect();
+        self.call_controller(
+            ApiKey::DeleteTopics,
+            to,
+            body,
+            items,
+            change_timeout(request.timeout_ms),
+        );
+    }
+
+    pub(super) fn answer_delete_topics(
+        &mut self,
+        to: ReplyTo,
+        request: &DeleteTopicsRequest<'_>,
+        outcomes: &[Outcome],
+    ) {
+        let responses =
+            named_for_deletion(request).zip(outcomes).map(|((name, topic_id), outcome)| {
+                match (outcome, verdict(outcome)) {
+                    (Ok(Done::Topic { id, name, .. }), _) => DeletableTopicResult {
+                        name: Some(name),
+                        topic_id: id.0,
+                        ..Default::default()
+                    },
+                    // It was there when the request came, and now it is gone.
+                    (_, (ErrorCode::UNKNOWN_TOPIC_ID, _)) if name.is_some() => {
+                        DeletableTopicResult { name, ..Default::default() }
+                    }
+                    (_, (error_code, error_message)) => {
+                        DeletableTopicResult { name, topic_id, error_code, error_message }
+                    }
+                }
+            });
+        self.connections.reply(
+            to,
+            &DeleteTopicsResponse { responses: responses.collect(), ..Default::default() },
+        );
+    }
+}

@@ -1,0 +1,133 @@
+//! Deciding, from its hello, whether a peer that holds the cluster's secret may have a link.
+
+use std::time::Duration;
+
+use super::Cluster;
+use super::links::{LinkId, Target};
+use crate::wire::peer::{Boot, FORMAT_LEVEL, Hello, Message, PROTOCOL_VERSION, Rejection};
+
+/// A peer that is refused for what it is will not have changed a moment later.
+const REFUSED_FOR: Duration = Duration::from_secs(5);
+const COMPLAIN_EVERY: Duration = Duration::from_secs(300);
+
+/// Why a link ended, as far as the runtime can tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Closure {
+    Lost,
+    WrongSecret,
+}
+
+impl Cluster {
+    /// A peer has connected and proved that it holds the secret.
+    pub fn link_accepted(&mut self, now: Duration) -> Option<LinkId> {
+        self.links.add(now, None).inspect(|&link| self.link_opened(link))
+    }
+
+    pub fn link_opened(&mut self, link: LinkId) {
+        let hello = Hello {
+            store: self.identity.store,
+            boot: self.boot,
+            cluster: self.image().map(|image| image.mark),
+        };
+        self.links.greet(link, &hello);
+    }
+
+    pub fn link_closed(&mut self, now: Duration, link: LinkId, closure: Closure) {
+        match closure {
+            Closure::Lost => self.links.close(link),
+            Closure::WrongSecret => {
+                self.refuse(now, link, "has another cluster secret; give every node the same cluster.secret (PIPIT_CLUSTER_SECRET)");
+            }
+        }
+    }
+
+    /// A node that is no member yet gives up when the address that it was told to join is refused.
+    /// A member carries on, since the fault may be the other node's.
+    fn refuse(&mut self, now: Duration, link: LinkId, reason: &str) {
+        let (who, is_seed) = match self.links.dialled(link) {
+            Some(Target::Seed(seed)) => {
+                (self.seeds().nth(seed).map_or_else(String::new, |at| format!(" at {at}")), true)
+            }
+            Some(Target::Store(store)) => {
+                let node = self.image().and_then(|image| image.node_of(store));
+                (
+                    node.map_or_else(String::new, |node| format!(" at the address of node {node}")),
+                    false,
+                )
+            }
+            None => (" that connected".to_owned(), false),
+        };
+        if is_seed && self.identity.cluster.is_none() {
+            self.fail(format!("cannot join the cluster: the node{who} {reason}"));
+        } else if now >= self.complain_at {
+            self.complain_at = now + COMPLAIN_EVERY;
+            log::warn!("the node{who} {reason}");
+        }
+        self.links.postpone(link, now + REFUSED_FOR);
+        self.links.close(link);
+    }
+
+    pub(super) fn hello_received(&mut self, now: Duration, link: LinkId, frame: &[u8]) {
+        let Ok((PROTOCOL_VERSION, hello)) = postcard::from_bytes::<(u16, Hello)>(frame) else {
+            return self.refuse(
+                now,
+                link,
+                "speaks a newer version of the peer protocol; upgrade pipit here",
+            );
+        };
+        if let Some(reason) = self.objection(&hello) {
+            return self.refuse(now, link, reason);
+        }
+        if let Some(rejection) = self.rejection(&hello) {
+            self.links.send_on(link, &Message::Rejected(rejection));
+            return self.links.close(link);
+        }
+        self.links.establish(link, hello, self.identity.store);
+        self.remember(link, hello.boot.commits);
+        self.peers_changed = true;
+    }
+
+    fn objection(&self, hello: &Hello) -> Option<&'static str> {
+        let theirs = hello.cluster?;
+        let ours = self.image().map(|image| image.mark);
+        if self.identity.cluster.is_some_and(|id| id != theirs.id) {
+            Some(
+                "belongs to another cluster than this data folder; to join that one, start with a blank folder",
+            )
+        } else if theirs.format_level > FORMAT_LEVEL {
+            Some("uses a newer format level; upgrade pipit here")
+        } else if ours.is_some_and(|ours| ours.incarnation != theirs.incarnation) {
+            Some("belongs to another incarnation of this cluster")
+        } else {
+            None
+        }
+    }
+
+    fn rejection(&self, hello: &Hello) -> Option<Rejection> {
+        let image = self.image().filter(|_| hello.cluster.is_some())?;
+        if image.retired.contains(&hello.store) {
+            return Some(Rejection::Retired);
+        }
+        let registered = image.node_of(hello.store).map(|node| image.members[&node].boot);
+        let mut known = registered.iter().chain(self.remembered.get(&hello.store));
+        known
+            .any(|boot| boot.id != hello.boot.id && hello.boot.commits < boot.commits)
+            .then_some(Rejection::WentBack)
+    }
+
+    /// Notes how far a member's store has come.
+    pub(super) fn remember(&mut self, link: LinkId, commits: u64) {
+        let Some((peer, image)) =
+            self.links.peer(link).zip(self.quorum.as_ref().map(|quorum| quorum.image()))
+        else {
+            return;
+        };
+        if image.node_of(peer.store).is_some() {
+            let known = self.remembered.entry(peer.store).or_default();
+            *known = Boot { id: peer.boot.id, commits: commits.max(known.commits) };
+        }
+        if self.remembered.len() > image.members.len() {
+            self.remembered.retain(|&store, _| image.node_of(store).is_some());
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! The cluster's metadata as every node holds it, and the changes that the quorum agrees on.
+//!
+//! Changes state results, not intentions, so nodes of different versions apply them alike.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::topic_settings::TopicSettings;
+use crate::wire::ids::{LogId, NodeId, StoreId, TopicId};
+use crate::wire::kafka::OFFSETS_TOPIC;
+use crate::wire::peer::{Boot, ClusterMark, Endpoints, Nodes};
+
+/// Cheap to clone: the controller tries changes out on a copy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Image {
+    pub mark: ClusterMark,
+    pub members: BTreeMap<NodeId, Member>,
+    /// The latest stores to have been removed or replaced, so that they can be told.
+    pub retired: Vec<StoreId>,
+    topics: BTreeMap<TopicId, Arc<Topic>>,
+    names: BTreeMap<Arc<str>, TopicId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub store: StoreId,
+    /// The run that registered last.
+    pub boot: Boot,
+    /// False once that run has left or gone silent. Only live members lead or are in sync.
+    pub is_live: bool,
+    pub is_voter: bool,
+    pub endpoints: Endpoints,
+    /// The highest format level that it reads.
+    pub format_level: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Topic {
+    pub name: Arc<str>,
+    pub settings: TopicSettings,
+    /// It took the default replication factor, and gains replicas as brokers join.
+    pub follows_default_factor: bool,
+    pub partitions: Vec<Partition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Partition {
+    /// The first is the preferred leader.
+    pub replicas: Nodes,
+    pub in_sync: Nodes,
+    /// Replicas that left the in-sync set while it was below its minimum. The watermark has stood
+    /// still since, so they hold every acknowledged record.
+    pub eligible: Nodes,
+    pub min_in_sync: u8,
+    pub leader: Option<NodeId>,
+    pub leader_epoch: i32,
+    /// Rises with every change.
+    pub version: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Change {
+    Member(NodeId, Option<Box<Member>>),
+    Topic(TopicId, Option<Arc<Topic>>),
+    Partition(LogId, Partition),
+}
+
+/// What some changes touched.
+#[derive(Debug, Default)]
+pub struct Touched {
+    /// Members changed, or the whole image was replaced.
+    pub everything: bool,
+    pub logs: BTreeSet<LogId>,
+    pub deleted_topics: Vec<Arc<str>>,
+}
+
+const RETIRED_MAX: usize = 256;
+
+impl Image {
+    pub fn new(mark: ClusterMark, node: NodeId, founder: Member) -> Self {
+        let members = BTreeMap::from([(node, founder)]);
+        Self { mark, members, retired: Vec::new(), topics: BTreeMap::new(), names: BTreeMap::new() }
+    }
+
+    pub fn topic(&self, id: TopicId) -> Option<&Topic> {
+        self.topics.get(&id).map(Arc::as_ref)
+    }
+
+    pub fn topic_named(&self, name: &str) -> Option<(TopicId, &Topic)> {
+        let id = *self.names.get(name)?;
+        Some((id, self.topic(id)?))
+    }
+
+    /// In the order of their names.
+    pub fn topics(&self) -> impl Iterator<Item = (TopicId, &Topic)> {
+        self.names.values().filter_map(|&id| Some((id, self.topic(id)?)))
+    }
+
+    pub fn partition(&self, log: LogId) -> Option<&Partition> {
+        self.topic(log.topic)?.partition(log.partition)
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = (LogId, &Topic, &Partition)> {
+        self.topics.iter().flat_map(|(&id, topic)| {
+            topic.logs(id).zip(&topic.partitions).map(|(log, partition)| (log, &**topic, partition))
+        })
+    }
+
+    pub fn node_of(&self, store: StoreId) -> Option<NodeId> {
+        self.members.iter().find(|(_, member)| member.store == store).map(|(&node, _)| node)
+    }
+
+    pub fn is_live(&self, node: NodeId) -> bool {
+        self.members.get(&node).is_some_and(|member| member.is_live)
+    }
+
+    /// Whether this very run of the node is the live one.
+    pub fn is_live_as(&self, node: NodeId, boot: u64) -> bool {
+        self.members.get(&node).is_some_and(|member| member.is_live && member.boot.id == boot)
+    }
+
+    /// A partition as people name it, for messages.
+    pub fn describe(&self, log: LogId) -> String {
+        self.topic(log.topic)
+            .map_or_else(|| log.to_string(), |topic| format!("{}-{}", topic.name, log.partition))
+    }
+
+    pub fn apply(&mut self, change: Change, touched: &mut Touched) {
+        match change {
+            Change::Member(node, member) => {
+                touched.everything = true;
+                let store = member.as_ref().map(|member| member.store);
+                let old = match member {
+                    Some(member) => self.members.insert(node, *member),
+                    None => self.members.remove(&node),
+                };
+                self.retired.extend(old.map(|old| old.store).filter(|&old| Some(old) != store));
+                self.retired.drain(..self.retired.len().saturating_sub(RETIRED_MAX));
+            }
+            Change::Topic(id, topic) => {
+                if let Some(old) = self.topics.remove(&id) {
+                    touched.logs.extend(old.logs(id));
+                    touched.deleted_topics.extend(topic.is_none().then(|| old.name.clone()));
+                    self.names.remove(&old.name);
+                }
+                if let Some(topic) = topic {
+                    touched.logs.extend(topic.logs(id));
+                    self.names.insert(topic.name.clone(), id);
+                    self.topics.insert(id, topic);
+                }
+            }
+            Change::Partition(log, partition) => {
+                let topic = self.topics.get_mut(&log.topic).map(Arc::make_mut);
+                let index = usize::try_from(log.partition).ok();
+                if let Some(slot) =
+                    topic.zip(index).and_then(|(topic, index)| topic.partitions.get_mut(index))
+                {
+                    *slot = partition;
+                    touched.logs.insert(log);
+                }
+            }
+        }
+    }
+
+    /// Takes the place of an older image.
+    pub fn replace(&mut self, newer: Self, touched: &mut Touched) {
+        touched.everything = true;
+        let gone = self.topics.iter().filter(|(id, _)| !newer.topics.contains_key(id));
+        touched.deleted_topics.extend(gone.map(|(_, topic)| topic.name.clone()));
+        *self = newer;
+    }
+}
+
+impl Topic {
+    pub fn partition(&self, index: i32) -> Option<&Partition> {
+        self.partitions.get(usize::try_from(index).ok()?)
+    }
+
+    pub fn logs(&self, topic: TopicId) -> impl Iterator<Item = LogId> + use<> {
+        (0..).take(self.partitions.len()).map(move |partition| LogId { topic, partition })
+    }
+
+    pub fn is_internal(&self) -> bool {
+        &*self.name == OFFSETS_TOPIC
+    }
+}
+
+impl Partition {
+    /// Whether `node` is the only replica that may be elected.
+    pub fn depends_on(&self, node: NodeId) -> bool {
+        self.in_sync.iter().chain(&self.eligible).eq([&node])
+    }
+}

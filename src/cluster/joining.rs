@@ -1,0 +1,176 @@
+//! How a store becomes a member: by founding a cluster, or by being admitted to one.
+//!
+//! It first asks whether it would be admitted and only then writes its identity, so a wrong secret
+//! or a duplicate id leaves a blank card blank. Founding is never an accident: it takes a node
+//! that stands alone, or `--found` and no member that answers.
+
+use std::time::Duration;
+
+use super::image::{Image, Member};
+use super::metadata_log::MetadataLog;
+use super::notes::{self, Identity};
+use super::{Cluster, Quorum};
+use crate::store::{Logs, Ticket};
+use crate::wire::ids::{NodeId, StoreId};
+use crate::wire::kafka::ErrorCode;
+use crate::wire::peer::{
+    Applicant, Boot, ClusterMark, FORMAT_LEVEL, Message, Outcome, Request, Snapshot, encode,
+};
+
+const ASK_EVERY: Duration = Duration::from_millis(500);
+/// How long a founder listens for a cluster that is already there.
+const FOUND_AFTER: Duration = Duration::from_secs(2);
+/// A card that was just swapped must outwait its predecessor's session, and a change of controller.
+const DUPLICATE_PATIENCE: Duration = Duration::from_secs(4);
+const KNOWN_MEMBERS_MAX: usize = 32;
+const REMIND_EVERY: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Joining {
+    /// Makes the identity durable. `None` while the card is untouched.
+    pub identity_written: Option<Ticket>,
+    ask_at: Duration,
+    asked: usize,
+    remind_at: Option<Duration>,
+    met_member: bool,
+    duplicate_since: Option<Duration>,
+}
+
+impl Identity {
+    pub fn new(node: Option<NodeId>, rng: &mut fastrand::Rng) -> Self {
+        Self {
+            store: StoreId(rng.u64(1..)),
+            node,
+            cluster: None,
+            predecessor: None,
+            known_members: Vec::new(),
+        }
+    }
+
+    pub fn write(&self, logs: &mut Logs) -> Ticket {
+        logs.note(notes::IDENTITY, Some(encode(self)))
+    }
+}
+
+impl Cluster {
+    pub(super) fn poll_joining(&mut self, now: Duration, logs: &mut Logs) {
+        let members: Vec<StoreId> = self
+            .links
+            .peers()
+            .filter(|peer| peer.cluster.is_some())
+            .map(|peer| peer.store)
+            .collect();
+        let joining = &mut self.joining;
+        joining.met_member |= !members.is_empty();
+        let has_listened = self.settings.seeds.is_empty() || now >= self.started_at + FOUND_AFTER;
+        let may_found =
+            self.settings.may_found && joining.identity_written.is_none() && !joining.met_member;
+        if may_found && has_listened {
+            return self.found(logs);
+        }
+        if *joining.remind_at.get_or_insert(now + Duration::from_secs(5)) <= now {
+            joining.remind_at = Some(now + REMIND_EVERY);
+            let cause = if members.is_empty() {
+                "no member answers"
+            } else {
+                "the cluster has no controller"
+            };
+            log::warn!("still waiting to join at {}: {cause}", self.settings.seeds.join(", "));
+        }
+        if members.is_empty()
+            || now < joining.ask_at
+            || joining.identity_written.is_some_and(|ticket| !logs.is_flushed(ticket))
+        {
+            return;
+        }
+        (joining.ask_at, joining.asked) = (now + ASK_EVERY, joining.asked.wrapping_add(1));
+        let applicant = Applicant {
+            node: self.identity.node,
+            store: self.identity.store,
+            predecessor: self.identity.predecessor,
+            endpoints: self.endpoints.clone(),
+            format_level: FORMAT_LEVEL,
+            only_asking: joining.identity_written.is_none(),
+        };
+        let call =
+            Message::Call { id: joining.asked as u64, request: Request::Join(Box::new(applicant)) };
+        self.links.send(members[joining.asked % members.len()], &call);
+    }
+
+    pub(super) fn join_answered(&mut self, now: Duration, outcome: Outcome, logs: &mut Logs) {
+        let joining = &mut self.joining;
+        match outcome {
+            Ok(_) if joining.identity_written.is_none() => {
+                (joining.identity_written, joining.ask_at) = (Some(self.identity.write(logs)), now);
+            }
+            Ok(_) => {}
+            Err(refusal) if refusal.code == ErrorCode::REQUEST_TIMED_OUT.0 => {}
+            Err(refusal)
+                if refusal.code == ErrorCode::DUPLICATE_BROKER_REGISTRATION.0
+                    && now < *joining.duplicate_since.get_or_insert(now) + DUPLICATE_PATIENCE => {}
+            Err(refusal) => self.fail(format!("cannot join the cluster: {}", refusal.message)),
+        }
+    }
+
+    fn found(&mut self, logs: &mut Logs) {
+        let mark = ClusterMark {
+            id: self.rng.u128(1 << 64..0xf8 << 120).to_be_bytes(),
+            incarnation: 0,
+            format_level: FORMAT_LEVEL,
+        };
+        let founder = Member {
+            store: self.identity.store,
+            boot: Boot::default(),
+            is_live: false,
+            is_voter: true,
+            endpoints: self.endpoints.clone(),
+            format_level: FORMAT_LEVEL,
+        };
+        let image = Image::new(mark, self.identity.node.unwrap_or(NodeId(1)), founder);
+        self.enter(&Snapshot { index: 1, term: 1, image: encode(&image) }, logs);
+    }
+
+    /// Becomes a member, if the snapshot names this store.
+    pub(super) fn enter(&mut self, snapshot: &Snapshot, logs: &mut Logs) {
+        let Ok(log) = MetadataLog::from_snapshot(snapshot) else { return };
+        let Some(node) = log.image.node_of(self.identity.store) else { return };
+        let cluster = log.image.mark.id;
+        let Ok(quorum) = Quorum::new(log, self.identity.store, self.rng.fork()) else { return };
+        (self.identity.node, self.identity.cluster) = (Some(node), Some(cluster));
+        logs.note(notes::SNAPSHOT, Some(encode(snapshot)));
+        self.boot_written = self.identity.write(logs);
+        self.quorum = Some(quorum);
+        self.touched.everything = true;
+        // The peers know these links as an applicant's.
+        self.links.close_all();
+    }
+
+    /// This card has lost writes that peers saw it make. Its promises no longer hold, so it joins
+    /// again as a new store. Its records stay: replication checks them like any follower's.
+    pub(super) fn start_over(&mut self, logs: &mut Logs) {
+        let Some(quorum) = self.quorum.take() else { return };
+        log::warn!(
+            "this data folder is older than the cluster remembers it (a clone or a restored image); joining again as a new store"
+        );
+        let others =
+            quorum.image().members.values().filter(|member| member.store != self.identity.store);
+        let addresses = others.flat_map(|member| {
+            let peer = &member.endpoints.peer;
+            peer.interfaces.iter().map(|interface| {
+                std::net::SocketAddr::new(interface.address, peer.port).to_string()
+            })
+        });
+        self.identity = Identity {
+            cluster: self.identity.cluster,
+            predecessor: Some(self.identity.store),
+            known_members: addresses.take(KNOWN_MEMBERS_MAX).collect(),
+            ..Identity::new(self.identity.node, &mut self.rng)
+        };
+        quorum.erase(logs);
+        self.joining =
+            Joining { identity_written: Some(self.identity.write(logs)), ..Joining::default() };
+        self.controller = None;
+        self.touched.everything = true;
+        self.links.close_all();
+    }
+}

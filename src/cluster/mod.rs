@@ -1,0 +1,485 @@
+//! One node's part in the cluster: its identity, its links, its copy of the metadata and, while it
+//! leads the quorum, the controller.
+//!
+//! A lone gateway is a cluster of one on the same code. The metadata is served from this node's own
+//! copy whether or not a quorum is in reach. Records are not this module's business.
+
+mod calls;
+mod controller;
+mod draft;
+mod election;
+mod handshake;
+mod image;
+mod joining;
+mod links;
+mod members;
+mod metadata_log;
+mod notes;
+mod placement;
+mod quorum;
+mod raft_wire;
+mod session;
+mod topic_settings;
+mod topics;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub use calls::CallId;
+pub use handshake::Closure;
+pub use image::{Image, Partition, Topic, Touched};
+pub use links::{Lane, LinkId, LinkOutput, Links};
+pub use topic_settings::TopicSettings;
+pub use topics::{Limits, check_name};
+
+use self::calls::{Calls, Waiter};
+use self::controller::{Answer, Caller, Controller};
+use self::joining::Joining;
+use self::metadata_log::MetadataLog;
+use self::notes::{Identity, Notes};
+use self::quorum::Quorum;
+use self::session::Phase;
+use crate::store::{Logs, Ticket};
+use crate::wire::ids::{NodeId, StoreId};
+use crate::wire::peer::{
+    Boot, Endpoints, FORMAT_LEVEL, Message, Outcome, RaftKind, Rejection, ReplicaMessage, Request,
+};
+
+/// The unit of every timeout in the quorum and the controller.
+const TICK: Duration = Duration::from_millis(100);
+const CUT_OFF_AFTER: Duration = Duration::from_secs(2);
+const RELAY_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Debug, Default)]
+pub struct ClusterSettings {
+    pub node_id: Option<NodeId>,
+    /// Whether the node has a secret, and so can have peers.
+    pub has_secret: bool,
+    /// Whether a blank store may start a new cluster.
+    pub may_found: bool,
+    /// Peer addresses at which to look for members.
+    pub seeds: Vec<String>,
+    pub limits: Limits,
+}
+
+pub struct Cluster {
+    settings: ClusterSettings,
+    identity: Identity,
+    boot: Boot,
+    /// Every run flushes once before it registers, so that a later run's count is higher.
+    boot_written: Ticket,
+    endpoints: Endpoints,
+    rng: fastrand::Rng,
+    /// `None` until this store is a member.
+    quorum: Option<Quorum>,
+    joining: Joining,
+    controller: Option<Controller>,
+    last_leader: Option<StoreId>,
+    leaderless_since: Option<Duration>,
+    phase: Phase,
+    own_call: Option<CallId>,
+    calls: Calls,
+    finished: Vec<(CallId, Outcome)>,
+    pub links: Links,
+    /// The furthest that each member's store has been seen to come.
+    remembered: BTreeMap<StoreId, Boot>,
+    touched: Touched,
+    peers_changed: bool,
+    started_at: Duration,
+    tick_at: Duration,
+    complain_at: Duration,
+    failure: Option<String>,
+}
+
+/// What has happened since the last poll.
+#[derive(Default)]
+pub struct News {
+    pub touched: Touched,
+    /// A link came or went.
+    pub peers_changed: bool,
+    pub finished: Vec<(CallId, Outcome)>,
+}
+
+/// The metadata in a store's notes, for reading a folder with no broker running.
+pub fn stored_image(notes: &Notes) -> Option<Image> {
+    Some(MetadataLog::restore(notes).ok()??.image)
+}
+
+impl Cluster {
+    /// Fails, with the cause and the way out, if the settings do not fit the store.
+    pub fn new(
+        now: Duration,
+        settings: ClusterSettings,
+        endpoints: Endpoints,
+        notes: &Notes,
+        logs: &mut Logs,
+        mut rng: fastrand::Rng,
+    ) -> Result<Self, String> {
+        let unreadable = |error: &dyn std::fmt::Display| {
+            format!(
+                "the metadata in the data folder cannot be read ({error}); if a newer pipit wrote it, upgrade pipit"
+            )
+        };
+        let stored: Option<Identity> =
+            notes::read(notes, notes::IDENTITY).map_err(|error| unreadable(&error))?;
+        let log = MetadataLog::restore(notes).map_err(|error| unreadable(&error))?;
+        check_fit(&settings, stored.as_ref(), log.as_ref().map(|log| &log.image))?;
+        let written = stored.as_ref().map(|identity| identity.write(logs));
+        let mut identity = stored.unwrap_or_else(|| Identity::new(None, &mut rng));
+        identity.node = identity.node.or(settings.node_id);
+        let quorum = log
+            .map(|log| Quorum::new(log, identity.store, rng.fork()))
+            .transpose()
+            .map_err(|error| unreadable(&error))?;
+        let mut joining = Joining::default();
+        joining.identity_written = written;
+        Ok(Self {
+            settings,
+            identity,
+            boot: Boot { id: rng.u64(1..), commits: logs.commits() },
+            boot_written: written.unwrap_or_default(),
+            endpoints,
+            quorum,
+            joining,
+            controller: None,
+            last_leader: None,
+            leaderless_since: None,
+            phase: Phase::Running,
+            own_call: None,
+            calls: Calls::new(rng.u64(..)),
+            finished: Vec::new(),
+            links: Links::new(logs.pool().clone()),
+            remembered: BTreeMap::new(),
+            touched: Touched { everything: true, ..Touched::default() },
+            peers_changed: false,
+            started_at: now,
+            tick_at: now,
+            complain_at: now,
+            failure: None,
+            rng,
+        })
+    }
+
+    pub fn image(&self) -> Option<&Image> {
+        self.quorum.as_ref().map(Quorum::image)
+    }
+
+    /// This node's id and the metadata, once it is a member.
+    pub fn view(&self) -> Option<(NodeId, &Image)> {
+        self.identity.node.zip(self.image())
+    }
+
+    /// The same, with the links to send on.
+    pub fn view_and_links(&mut self) -> Option<(NodeId, &Image, &mut Links)> {
+        Some((self.identity.node?, self.quorum.as_ref()?.image(), &mut self.links))
+    }
+
+    pub fn endpoints(&self) -> &Endpoints {
+        &self.endpoints
+    }
+
+    pub fn set_endpoints(&mut self, endpoints: Endpoints) {
+        self.endpoints = endpoints;
+    }
+
+    /// Whether the controller has taken in this run of the node, and so renewed its leader epochs.
+    pub fn is_registered(&self) -> bool {
+        self.view().is_some_and(|(me, image)| image.is_live_as(me, self.boot.id))
+    }
+
+    /// Whether no controller has been in reach for longer than an election takes.
+    pub fn is_cut_off(&self, now: Duration) -> bool {
+        self.leaderless_since.is_some_and(|since| now >= since + CUT_OFF_AFTER)
+    }
+
+    /// Whether the controller has sent changes that this node has yet to apply.
+    pub fn is_catching_up(&self) -> bool {
+        self.quorum.as_ref().is_some_and(|quorum| quorum.leader().is_some() && !quorum.is_settled())
+    }
+
+    pub fn is_surely_current(&self) -> bool {
+        self.is_registered()
+            && self
+                .quorum
+                .as_ref()
+                .is_some_and(|quorum| quorum.is_in_touch() && quorum.is_settled())
+    }
+
+    pub fn controller_node(&self) -> Option<NodeId> {
+        self.image()?.node_of(self.quorum.as_ref()?.leader()?)
+    }
+
+    /// Why the node cannot go on, if it cannot.
+    pub fn failure(&self) -> Option<&str> {
+        self.failure.as_deref()
+    }
+
+    fn fail(&mut self, message: String) {
+        self.failure.get_or_insert(message);
+    }
+
+    fn seeds(&self) -> impl Iterator<Item = &String> {
+        self.settings.seeds.iter().chain(&self.identity.known_members)
+    }
+
+    /// The outcome comes back in [`News`], once this node's metadata shows it.
+    pub fn call(&mut self, request: Request, deadline: Duration) -> CallId {
+        self.calls.start(request, Waiter::Broker, deadline)
+    }
+
+    /// For a request whose effect the caller watches for in the metadata.
+    pub fn tell(&mut self, request: Request, deadline: Duration) {
+        self.calls.start(request, Waiter::Nobody, deadline);
+    }
+
+    /// Takes in a frame, and hands the messages that are about records to `on_replica`.
+    pub fn frame_received(
+        &mut self,
+        now: Duration,
+        link: LinkId,
+        mut frame: &[u8],
+        logs: &mut Logs,
+        mut on_replica: impl FnMut(&mut Self, &mut Logs, ReplicaMessage<'_>),
+    ) {
+        if !self.links.heard(now, link) {
+            return;
+        }
+        if self.links.peer(link).is_none() {
+            return self.hello_received(now, link, frame);
+        }
+        while !frame.is_empty()
+            && let Some(from) = self.links.peer(link).map(|peer| peer.store)
+        {
+            let Ok((message, rest)) = postcard::take_from_bytes(frame) else {
+                log::warn!("closing the link to a peer that sent an unreadable message");
+                return self.links.close(link);
+            };
+            frame = rest;
+            match message {
+                Message::Replica(message) => on_replica(self, logs, message),
+                Message::Ping { commits } => self.remember(link, commits),
+                other => self.message_received(now, from, other, logs),
+            }
+        }
+    }
+
+    fn message_received(
+        &mut self,
+        now: Duration,
+        from: StoreId,
+        message: Message<'_>,
+        logs: &mut Logs,
+    ) {
+        let Some(quorum) = &mut self.quorum else {
+            return match message {
+                Message::Answer { outcome, .. } => self.join_answered(now, outcome, logs),
+                Message::Welcome(snapshot) if self.joining.identity_written.is_some() => {
+                    self.enter(&snapshot, logs)
+                }
+                _ => {}
+            };
+        };
+        match message {
+            Message::Raft(message) => {
+                let is_reply = matches!(message.kind, RaftKind::HeartbeatReply | RaftKind::AppendReply);
+                if is_reply && let Some((controller, node)) = self.controller.as_mut().zip(quorum.image().node_of(from)) {
+                    controller.heard_from(node);
+                }
+                if !quorum.receive(from, message) {
+                    self.start_over(logs);
+                }
+            }
+            Message::Call { id, request } => {
+                let caller = Caller { store: from, id };
+                if matches!(&request, Request::Join(applicant) if applicant.store == from) {
+                    self.calls.start(request, Waiter::Applicant(caller), now + RELAY_TIMEOUT);
+                } else if let Some(controller) = &mut self.controller {
+                    controller.enqueue(caller, request);
+                }
+            }
+            Message::Answer { id, index, outcome } => self.calls.answered(CallId(id), index, outcome),
+            Message::Rejected(Rejection::WentBack) => self.start_over(logs),
+            Message::Rejected(Rejection::Retired) => self.fail(
+                "the cluster has given this node's id to another data folder; move this folder aside and join with a blank one".to_owned(),
+            ),
+            Message::Welcome(_) | Message::Ping { .. } | Message::Replica(_) => {}
+        }
+    }
+
+    /// Does all that is due.
+    pub fn poll(&mut self, now: Duration, logs: &mut Logs) -> News {
+        if self.quorum.is_none() {
+            self.poll_joining(now, logs);
+        }
+        self.drive_quorum(now, logs);
+        if now >= self.tick_at {
+            self.tick_at = now + TICK;
+            self.tick(now, logs);
+        }
+        self.keep_session(now, logs);
+        self.send_calls(now);
+        self.drive_controller(now, logs);
+        self.finish_calls(now);
+        News {
+            touched: std::mem::take(&mut self.touched),
+            peers_changed: std::mem::take(&mut self.peers_changed),
+            finished: std::mem::take(&mut self.finished),
+        }
+    }
+
+    /// A lone node with nothing to do needs no timer.
+    pub fn next_deadline(&self) -> Option<Duration> {
+        let is_alone =
+            self.image().is_some_and(|image| image.members.len() == 1) && self.links.is_empty();
+        let is_idle = is_alone
+            && self.is_registered()
+            && self.calls.is_empty()
+            && self.phase == Phase::Running;
+        (!is_idle).then_some(self.tick_at)
+    }
+
+    fn tick(&mut self, now: Duration, logs: &Logs) {
+        self.links.tick(now, logs.commits());
+        if let Some(quorum) = &mut self.quorum {
+            quorum.tick();
+            if let Some(controller) = &mut self.controller {
+                controller.tick(quorum.image());
+            }
+            if quorum.leader().is_some() {
+                return;
+            }
+            // The voters may know this node only by an address that it no longer has.
+            let voters = quorum
+                .image()
+                .members
+                .values()
+                .filter(|member| member.is_voter && member.store != self.identity.store);
+            voters.for_each(|member| {
+                self.links.want_store(now, member.store, &member.endpoints.peer)
+            });
+        }
+        for (seed, address) in
+            self.settings.seeds.iter().chain(&self.identity.known_members).enumerate()
+        {
+            self.links.want_seed(now, seed, address, self.identity.store);
+        }
+    }
+
+    fn drive_quorum(&mut self, now: Duration, logs: &mut Logs) {
+        let lost = std::mem::take(&mut self.links.lost);
+        self.peers_changed |= !lost.is_empty();
+        let Some((quorum, me)) = self.quorum.as_mut().zip(self.identity.node) else { return };
+        lost.into_iter().for_each(|store| quorum.link_lost(store));
+        let messages =
+            match quorum.poll(logs, &mut self.touched) {
+                Ok(messages) => messages,
+                Err(error) => return self.fail(format!(
+                    "the cluster's metadata cannot be read ({error}); upgrade pipit on this node"
+                )),
+            };
+        for (to, message) in messages {
+            if !self.links.send(to, &Message::Raft(message)) {
+                quorum.link_lost(to);
+                if let Some(member) =
+                    quorum.image().members.values().find(|member| member.store == to)
+                {
+                    self.links.want_store(now, to, &member.endpoints.peer);
+                }
+            }
+        }
+        self.leaderless_since =
+            quorum.leader().is_none().then(|| self.leaderless_since.unwrap_or(now));
+        let term = quorum.leading_term();
+        if term != self.controller.as_ref().map(|controller| controller.term) {
+            let predecessor = self.last_leader.and_then(|store| quorum.image().node_of(store));
+            self.controller = term.map(|term| Controller::new(me, term, predecessor));
+        }
+        if let Some(leader) = quorum.leader().filter(|&leader| Some(leader) != self.last_leader) {
+            self.last_leader = Some(leader);
+            if let Some(node) =
+                quorum.image().node_of(leader).filter(|_| quorum.image().members.len() > 1)
+            {
+                log::info!("node {node} is the controller");
+            }
+        }
+    }
+
+    fn send_calls(&mut self, now: Duration) {
+        let Some(leader) = self.quorum.as_ref().and_then(Quorum::leader) else { return };
+        self.calls.send_due(now, leader, |CallId(id), request| match &mut self.controller {
+            Some(controller) => {
+                controller.enqueue(Caller { store: leader, id }, request);
+                true
+            }
+            None => self.links.send(leader, &Message::Call { id, request }),
+        });
+    }
+
+    fn drive_controller(&mut self, now: Duration, logs: &mut Logs) {
+        if let Some((controller, quorum)) = self.controller.as_mut().zip(self.quorum.as_mut()) {
+            for Answer { caller, index, outcome } in controller.poll(quorum, &self.settings.limits)
+            {
+                if caller.store == self.identity.store {
+                    self.calls.answered(CallId(caller.id), index, outcome);
+                } else {
+                    self.links
+                        .send(caller.store, &Message::Answer { id: caller.id, index, outcome });
+                }
+            }
+        }
+        self.drive_quorum(now, logs);
+    }
+
+    fn finish_calls(&mut self, now: Duration) {
+        let applied = self.quorum.as_ref().map_or(0, Quorum::applied);
+        for (id, waiter, outcome) in self.calls.take_finished(now, applied) {
+            match waiter {
+                Waiter::Nobody => {}
+                Waiter::Broker => self.finished.push((id, outcome)),
+                Waiter::Applicant(Caller { store, id }) => {
+                    let admitted = self
+                        .quorum
+                        .as_ref()
+                        .filter(|quorum| quorum.image().node_of(store).is_some());
+                    let message = admitted
+                        .map_or(Message::Answer { id, index: applied, outcome }, |quorum| {
+                            Message::Welcome(quorum.snapshot())
+                        });
+                    self.links.send(store, &message);
+                }
+            }
+        }
+    }
+}
+
+fn check_fit(
+    settings: &ClusterSettings,
+    identity: Option<&Identity>,
+    image: Option<&Image>,
+) -> Result<(), String> {
+    let stored_id = identity.and_then(|identity| identity.node);
+    if let Some((stored, given)) =
+        stored_id.zip(settings.node_id).filter(|(stored, given)| stored != given)
+    {
+        return Err(format!(
+            "the data folder belongs to node {stored}, but node.id is {given}; set node.id to {stored}, or use another folder"
+        ));
+    }
+    if let Some(level) =
+        image.map(|image| image.mark.format_level).filter(|&level| level > FORMAT_LEVEL)
+    {
+        return Err(format!(
+            "the data folder has the newer format level {level}, and this build reads up to {FORMAT_LEVEL}; upgrade pipit"
+        ));
+    }
+    let has_peers = image.map_or(identity.is_some(), |image| image.members.len() > 1);
+    if has_peers && !settings.has_secret {
+        return Err("the data folder belongs to a cluster of several nodes, but cluster.secret is not set; set it, or use another folder".to_owned());
+    }
+    let knows_nobody = settings.seeds.is_empty()
+        && identity.is_none_or(|identity| identity.known_members.is_empty());
+    if image.is_none() && knows_nobody && (identity.is_some() || !settings.may_found) {
+        return Err("this node has a cluster secret but is no member of a cluster; pass --join ADDRESS to join one, or start the first node, on a blank folder, with --found".to_owned());
+    }
+    Ok(())
+}

@@ -1,0 +1,41 @@
+//! What a node keeps about its cluster in the store's notes, and under which keys.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::wire::ids::{NodeId, StoreId};
+
+pub const IDENTITY: u64 = 0;
+pub const SNAPSHOT: u64 = 1;
+pub const VOTE: u64 = 2;
+/// The metadata log's entry `n` has the key `ENTRIES + n`.
+pub const ENTRIES: u64 = 1 << 32;
+
+pub type Notes = BTreeMap<u64, Bytes>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Identity {
+    pub store: StoreId,
+    /// `None` until the cluster has given one.
+    pub node: Option<NodeId>,
+    /// The cluster that this card's records belong to.
+    pub cluster: Option<[u8; 16]>,
+    /// The store that this card was before it was found to have lost writes.
+    pub predecessor: Option<StoreId>,
+    /// Where the predecessor last knew its peers to be.
+    pub known_members: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Vote {
+    pub term: u64,
+    pub voted_for: u64,
+    pub commit: u64,
+}
+
+pub fn read<T: DeserializeOwned>(notes: &Notes, key: u64) -> postcard::Result<Option<T>> {
+    notes.get(&key).map(|bytes| postcard::from_bytes(bytes)).transpose()
+}

@@ -1,0 +1,286 @@
+//! The metadata quorum: the Raft library behind a narrow interface.
+//!
+//! Raft knows a node by its store id, so a wiped card never inherits a promise. Every member is a
+//! voter or a learner. A reply that promises something waits for the flush; heartbeats do not, and
+//! a node whose own card is slow starts no election.
+
+use std::collections::VecDeque;
+
+use raft::eraftpb::{ConfChange, ConfChangeType, ConfState, Message, MessageType};
+use raft::{RawNode, SnapshotStatus, StateRole};
+
+use super::image::{Change, Image, Touched};
+use super::metadata_log::{MetadataLog, membership};
+use super::notes::Vote;
+use super::raft_wire;
+use crate::store::{Logs, Ticket};
+use crate::wire::ids::StoreId;
+use crate::wire::peer::{RaftKind, RaftMessage, Snapshot, encode};
+
+const HEARTBEAT_TICKS: usize = 2;
+/// One to one and a half seconds: five heartbeats must be lost, and writes resume within three.
+const ELECTION_TICKS: std::ops::Range<usize> = 10..16;
+const MESSAGE_BYTES_MAX: u64 = 256 << 10;
+/// Replies held for a stalled card. Raft repeats whatever is dropped past this.
+const HELD_MAX: usize = 256;
+
+pub struct Quorum {
+    node: RawNode<MetadataLog>,
+    rng: fastrand::Rng,
+    election_ticks: usize,
+    /// Ready numbers with the ticket that makes them durable.
+    unflushed: VecDeque<(u64, Ticket)>,
+    held: VecDeque<(Ticket, Message)>,
+    /// The last write that Raft's safety depends on, and the last that set a term or a vote.
+    last_promise: Ticket,
+    last_vote: Ticket,
+    is_waiting_for_card: bool,
+}
+
+impl Quorum {
+    pub fn new(log: MetadataLog, store: StoreId, rng: fastrand::Rng) -> raft::Result<Self> {
+        let config = raft::Config {
+            id: store.0,
+            applied: log.applied,
+            heartbeat_tick: HEARTBEAT_TICKS,
+            election_tick: ELECTION_TICKS.start,
+            max_election_tick: ELECTION_TICKS.end,
+            max_size_per_msg: MESSAGE_BYTES_MAX,
+            max_inflight_msgs: 16,
+            check_quorum: true,
+            pre_vote: true,
+            ..raft::Config::default()
+        };
+        let mut node = RawNode::new(&config, log, &slog::Logger::root(slog::Discard, slog::o!()))?;
+        if membership(&node.store().image).voters == [store.0] {
+            node.campaign()?;
+        }
+        Ok(Self {
+            node,
+            rng,
+            election_ticks: 0,
+            unflushed: VecDeque::new(),
+            held: VecDeque::new(),
+            last_promise: Ticket::default(),
+            last_vote: Ticket::default(),
+            is_waiting_for_card: false,
+        })
+    }
+
+    pub fn image(&self) -> &Image {
+        &self.node.store().image
+    }
+
+    pub fn applied(&self) -> u64 {
+        self.node.store().applied
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        self.node.store().snapshot()
+    }
+
+    pub fn erase(mut self, logs: &mut Logs) {
+        self.node.mut_store().erase(logs);
+    }
+
+    pub fn leader(&self) -> Option<StoreId> {
+        let raft = &self.node.raft;
+        // A learner never campaigns, so it would go on naming a leader that is long gone.
+        let is_recent =
+            raft.state == StateRole::Leader || raft.election_elapsed < 2 * ELECTION_TICKS.end;
+        Some(StoreId(raft.leader_id)).filter(|leader| leader.0 != raft::INVALID_ID && is_recent)
+    }
+
+    /// Whether the leader has been heard too recently to have fenced this node or been replaced.
+    pub fn is_in_touch(&self) -> bool {
+        self.leader().is_some()
+            && !self.is_waiting_for_card
+            && (self.leading_term().is_some()
+                || self.node.raft.election_elapsed <= 2 * HEARTBEAT_TICKS)
+    }
+
+    /// The term in which this node leads, if it does.
+    pub fn leading_term(&self) -> Option<u64> {
+        (self.node.raft.state == StateRole::Leader).then_some(self.node.raft.term)
+    }
+
+    /// Whether every entry that this node holds has been applied.
+    pub fn is_settled(&self) -> bool {
+        self.applied() == self.node.raft.raft_log.last_index()
+    }
+
+    /// On the leader: whether a member holds all but perhaps the latest entries.
+    pub fn has_caught_up(&self, store: StoreId) -> bool {
+        self.node
+            .raft
+            .prs()
+            .get(store.0)
+            .is_some_and(|progress| progress.matched + 2 >= self.applied())
+    }
+
+    pub fn tick(&mut self) {
+        if self.is_waiting_for_card && self.leading_term().is_none() {
+            return;
+        }
+        // The library draws its timeout from the thread's generator, which no seed can replay.
+        if self.node.raft.election_elapsed == 0 || self.election_ticks == 0 {
+            self.election_ticks = self.rng.usize(ELECTION_TICKS);
+        }
+        self.node.raft.set_randomized_election_timeout(self.election_ticks);
+        self.node.tick();
+    }
+
+    /// False if the message shows that this store has lost entries that it once acknowledged.
+    pub fn receive(&mut self, from: StoreId, message: RaftMessage) -> bool {
+        let raft = &self.node.raft;
+        let last_index = raft.raft_log.last_index();
+        if message.kind == RaftKind::Heartbeat
+            && message.term >= raft.term
+            && message.commit > last_index
+        {
+            return false;
+        }
+        let is_unready = message.kind == RaftKind::TakeOver
+            && (self.is_waiting_for_card || self.node.has_ready());
+        if !is_unready
+            && let Some(message) = raft_wire::message_in(message, from.0, raft.id, last_index)
+        {
+            // It fails for a sender that is no member, or no longer one.
+            let _ = self.node.step(message);
+        }
+        true
+    }
+
+    /// Whatever was on its way to this member is lost.
+    pub fn link_lost(&mut self, store: StoreId) {
+        self.node.report_snapshot(store.0, SnapshotStatus::Failure);
+        self.node.report_unreachable(store.0);
+    }
+
+    /// Says whether the proposal entered the log.
+    pub fn propose(&mut self, changes: &[Change], reconfigures: bool) -> bool {
+        let context = encode(&changes).to_vec();
+        if reconfigures {
+            self.node.propose_conf_change(context, ConfChange::default()).is_ok()
+        } else {
+            self.node.propose(context, Vec::new()).is_ok()
+        }
+    }
+
+    /// Asks another live voter to lead. False if there is none.
+    pub fn hand_over(&mut self) -> bool {
+        let raft = &self.node.raft;
+        let others = self
+            .image()
+            .members
+            .values()
+            .filter(|member| member.is_voter && member.is_live && member.store.0 != raft.id);
+        let best = others
+            .map(|member| member.store.0)
+            .max_by_key(|&store| raft.prs().get(store).map(|progress| progress.matched));
+        best.inspect(|&store| self.node.transfer_leader(store)).is_some()
+    }
+
+    /// Stores and applies what Raft has decided, and gives the messages that may leave now.
+    pub fn poll(
+        &mut self,
+        logs: &mut Logs,
+        touched: &mut Touched,
+    ) -> postcard::Result<Vec<(StoreId, RaftMessage)>> {
+        let mut leaving = Vec::new();
+        loop {
+            while let Some((number, _)) =
+                self.unflushed.pop_front_if(|(_, ticket)| logs.is_flushed(*ticket))
+            {
+                self.node.on_persist_ready(number);
+            }
+            while let Some((_, message)) =
+                self.held.pop_front_if(|(ticket, _)| logs.is_flushed(*ticket))
+            {
+                leaving.push(message);
+            }
+            if !self.node.has_ready() {
+                break;
+            }
+            self.take_ready(logs, touched, &mut leaving)?;
+        }
+        self.is_waiting_for_card = !logs.is_flushed(self.last_promise);
+        let convert =
+            |message: &Message| Some((StoreId(message.to), raft_wire::message_out(message)?));
+        Ok(leaving.iter().filter_map(convert).collect())
+    }
+
+    fn take_ready(
+        &mut self,
+        logs: &mut Logs,
+        touched: &mut Touched,
+        leaving: &mut Vec<Message>,
+    ) -> postcard::Result<()> {
+        let mut ready = self.node.ready();
+        let log = self.node.mut_store();
+        if !ready.snapshot().is_empty() {
+            self.last_promise =
+                log.install(&raft_wire::snapshot_out(ready.snapshot()), logs, touched)?;
+        }
+        for entry in ready.entries() {
+            self.last_promise = log.append(entry, logs);
+        }
+        if let Some(state) = ready.hs() {
+            let votes_anew = (state.term, state.vote) != (log.vote.term, log.vote.voted_for);
+            let ticket = log.set_vote(
+                Vote { term: state.term, voted_for: state.vote, commit: state.commit },
+                logs,
+            );
+            if votes_anew {
+                (self.last_vote, self.last_promise) = (ticket, ticket);
+            }
+        }
+        let of_leader = ready.take_messages().into_iter().map(|message| (self.last_vote, message));
+        let of_follower =
+            ready.take_persisted_messages().into_iter().map(|message| match message.msg_type {
+                MessageType::MsgHeartbeatResponse => (Ticket::default(), message),
+                _ => (self.last_promise, message),
+            });
+        for (ticket, message) in of_leader.chain(of_follower) {
+            // A sole voter leads before its term is flushed, and may speak of it only afterwards.
+            if logs.is_flushed(ticket) || message.msg_type == MessageType::MsgHeartbeat {
+                leaving.push(message);
+            } else if self.held.len() < HELD_MAX {
+                self.held.push_back((ticket, message));
+            }
+        }
+        self.unflushed.pop_back_if(|(_, ticket)| *ticket == self.last_promise);
+        self.unflushed.push_back((ready.number(), self.last_promise));
+        let committed = ready.take_committed_entries();
+        self.node.advance_append_async(ready);
+        for _ in committed {
+            let before = membership(self.image());
+            self.node.mut_store().apply_next(touched)?;
+            self.reconfigure(&before);
+        }
+        self.node.advance_apply();
+        self.node.mut_store().compact_if_long(logs);
+        Ok(())
+    }
+
+    /// Tells Raft how the image's members differ from `before`.
+    fn reconfigure(&mut self, before: &ConfState) {
+        let after = membership(self.image());
+        let new_in = |now: &[u64], then: &[u64]| {
+            now.iter().copied().filter(|id| !then.contains(id)).collect::<Vec<_>>()
+        };
+        let everyone = |state: &ConfState| [&state.voters[..], &state.learners].concat();
+        for (change_type, stores) in [
+            (ConfChangeType::AddNode, new_in(&after.voters, &before.voters)),
+            (ConfChangeType::AddLearnerNode, new_in(&after.learners, &before.learners)),
+            (ConfChangeType::RemoveNode, new_in(&everyone(before), &everyone(&after))),
+        ] {
+            for node_id in stores {
+                let change = ConfChange { change_type, node_id, ..ConfChange::default() };
+                if let Err(error) = self.node.apply_conf_change(&change) {
+                    log::error!("the quorum cannot change its members: {error}");
+                }
+            }
+        }
+    }
+}

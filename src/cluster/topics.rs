@@ -1,0 +1,229 @@
+//! The controller's decisions on topics.
+
+use std::sync::Arc;
+
+use super::draft::Draft;
+use super::election::default_min_in_sync;
+use super::image::{Change, Partition, Topic};
+use super::placement::{Placement, default_factor, default_partitions};
+use super::topic_settings::TopicSettings;
+use crate::wire::ids::TopicId;
+use crate::wire::kafka::{ErrorCode, OFFSETS_TOPIC};
+use crate::wire::peer::{Done, NewTopic, Nodes, Outcome, Refusal, TopicRef};
+
+const NAME_BYTES_MAX: usize = 249;
+/// Leaves room in a replica set to move three replicas at once.
+const FACTOR_MAX: usize = 7;
+
+/// Internal topics count against none of these.
+#[derive(Clone, Debug)]
+pub struct Limits {
+    pub warn_replicas_per_broker: usize,
+    pub max_replicas_per_broker: usize,
+    pub max_partitions: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            warn_replicas_per_broker: 2000,
+            max_replicas_per_broker: 4000,
+            max_partitions: 20_000,
+        }
+    }
+}
+
+/// Kafka's rules for a topic's name.
+pub fn check_name(name: &str) -> Result<(), Refusal> {
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    if matches!(name, "" | "." | "..") || name.len() > NAME_BYTES_MAX || !name.chars().all(is_legal)
+    {
+        let message = format!(
+            "a topic's name must be 1 to {NAME_BYTES_MAX} letters, digits, '.', '_' or '-', and not \".\" or \"..\""
+        );
+        return Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message));
+    }
+    Ok(())
+}
+
+fn described(id: TopicId, topic: &Topic) -> Done {
+    let factor = topic.partitions.first().map_or(0, |partition| partition.replicas.len() as u16);
+    Done::Topic {
+        id,
+        name: topic.name.to_string(),
+        partitions: topic.partitions.len() as u32,
+        factor,
+    }
+}
+
+impl Draft {
+    pub fn create_topic(&mut self, new: &NewTopic, limits: &Limits) -> Outcome {
+        if let Some(topic) = self.image.topic(new.id) {
+            return Ok(described(new.id, topic));
+        }
+        check_name(&new.name)?;
+        let topic = self.plan_topic(new, limits).map_err(|refusal| Refusal {
+            message: format!("cannot create topic {:?}: {}", new.name, refusal.message),
+            ..refusal
+        })?;
+        let done = described(new.id, &topic);
+        if !new.only_asking {
+            self.apply(Change::Topic(new.id, Some(Arc::new(topic))));
+        }
+        Ok(done)
+    }
+
+    fn plan_topic(&self, new: &NewTopic, limits: &Limits) -> Result<Topic, Refusal> {
+        self.check_name_is_free(&new.name)?;
+        let mut settings = TopicSettings::default();
+        new.settings.iter().try_for_each(|(name, value)| settings.set(name, value))?;
+        let mut placement = Placement::of(&self.image);
+        let count = match new.assignments.len() {
+            0 => new
+                .partitions
+                .map_or(default_partitions(placement.brokers()), |count| count as usize),
+            assigned => assigned,
+        };
+        let is_limited = new.name != OFFSETS_TOPIC;
+        self.check_partition_total(if is_limited { count } else { 0 }, count, limits)?;
+        let assignments = if new.assignments.is_empty() {
+            let factor = new.factor.map_or(default_factor(placement.brokers()), usize::from);
+            check_factor(factor, placement.brokers())?;
+            placement.place(count, factor)
+        } else {
+            self.check_assignments(&new.assignments)?;
+            new.assignments.iter().for_each(|replicas| placement.count(replicas));
+            new.assignments.clone()
+        };
+        if is_limited {
+            check_fullest(&placement, limits)?;
+        }
+        let partition = |replicas: Nodes| {
+            let min_in_sync = settings.min_in_sync().unwrap_or(default_min_in_sync(replicas.len()));
+            Partition::new(replicas, min_in_sync, |node| self.image.is_live(node))
+        };
+        Ok(Topic {
+            name: new.name.as_str().into(),
+            follows_default_factor: new.factor.is_none() && new.assignments.is_empty(),
+            partitions: assignments.into_iter().map(partition).collect(),
+            settings,
+        })
+    }
+
+    fn check_name_is_free(&self, name: &str) -> Result<(), Refusal> {
+        if self.image.topic_named(name).is_some() {
+            return Err(Refusal::new(ErrorCode::TOPIC_ALREADY_EXISTS, "it already exists"));
+        }
+        // Kafka refuses these because its metrics would confuse them, and an uplink must be able
+        // to make the same topics there.
+        let unify = |byte: u8| if byte == b'.' { b'_' } else { byte };
+        match self
+            .image
+            .topics()
+            .find(|(_, topic)| topic.name.bytes().map(unify).eq(name.bytes().map(unify)))
+        {
+            Some((_, other)) => {
+                let message = format!(
+                    "it differs from {:?} only in '.' and '_'; choose another name",
+                    other.name
+                );
+                Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn check_partition_total(
+        &self,
+        counted: usize,
+        count: usize,
+        limits: &Limits,
+    ) -> Result<(), Refusal> {
+        if count == 0 {
+            return Err(Refusal::new(
+                ErrorCode::INVALID_PARTITIONS,
+                "it needs at least one partition",
+            ));
+        }
+        let topics = self.image.topics().filter(|(_, topic)| !topic.is_internal());
+        let total =
+            topics.map(|(_, topic)| topic.partitions.len()).sum::<usize>().saturating_add(counted);
+        if total.max(count) > limits.max_partitions {
+            let message = format!(
+                "the cluster would hold {} partitions, above the limit of {} (limits.max_partitions); use fewer partitions or a second cluster",
+                total.max(count),
+                limits.max_partitions
+            );
+            return Err(Refusal::new(ErrorCode::POLICY_VIOLATION, message));
+        }
+        Ok(())
+    }
+
+    fn check_assignments(&self, assignments: &[Nodes]) -> Result<(), Refusal> {
+        let invalid =
+            |message: String| Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message));
+        for replicas in assignments {
+            if !(1..=FACTOR_MAX).contains(&replicas.len()) || replicas.len() != assignments[0].len()
+            {
+                return invalid(format!(
+                    "every partition needs the same number of replicas, from 1 to {FACTOR_MAX}"
+                ));
+            }
+            for (rank, node) in replicas.iter().enumerate() {
+                if !self.image.members.contains_key(node) {
+                    return invalid(format!("the cluster has no broker {node}"));
+                }
+                if replicas[..rank].contains(node) {
+                    return invalid(format!("broker {node} is named twice for one partition"));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn delete_topic(&mut self, which: &TopicRef) -> Outcome {
+        let (id, topic) = match which {
+            TopicRef::Id(id) => {
+                self.image.topic(*id).map(|topic| (*id, topic)).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)
+            }
+            TopicRef::Name(name) => {
+                self.image.topic_named(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+            }
+        }
+        .map_err(|code| Refusal::new(code, "there is no such topic"))?;
+        let done = described(id, topic);
+        self.apply(Change::Topic(id, None));
+        Ok(done)
+    }
+}
+
+fn check_factor(factor: usize, brokers: usize) -> Result<(), Refusal> {
+    let message = if factor > brokers {
+        format!(
+            "{factor} replicas need {factor} brokers, and the cluster has {brokers}; use fewer replicas or add a broker"
+        )
+    } else if !(1..=FACTOR_MAX).contains(&factor) {
+        format!("a partition has from 1 to {FACTOR_MAX} replicas, not {factor}")
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::new(ErrorCode::INVALID_REPLICATION_FACTOR, message))
+}
+
+fn check_fullest(placement: &Placement, limits: &Limits) -> Result<(), Refusal> {
+    let Some((node, count)) = placement.fullest() else { return Ok(()) };
+    if count > limits.max_replicas_per_broker {
+        let message = format!(
+            "broker {node} would hold {count} partition replicas, above the limit of {} (limits.max_replicas_per_broker); use fewer partitions or add a broker",
+            limits.max_replicas_per_broker
+        );
+        return Err(Refusal::new(ErrorCode::POLICY_VIOLATION, message));
+    }
+    if count > limits.warn_replicas_per_broker {
+        log::warn!(
+            "broker {node} will hold {count} partition replicas, above the {} that suit one gateway (limits.warn_replicas_per_broker); consider adding a broker",
+            limits.warn_replicas_per_broker
+        );
+    }
+    Ok(())
+}

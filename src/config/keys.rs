@@ -1,0 +1,103 @@
+//! Every setting: its name, and what it does to the options. `docs/settings.md` describes each.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::Path;
+
+use super::file::read_text;
+use super::values::{self, Parsed, count, size, switch};
+use crate::broker::BrokerSettings;
+use crate::runtime::Options;
+use crate::store::StoreSettings;
+use crate::wire::ids::NodeId;
+
+const KAFKA_PORT: u16 = 9092;
+const PEER_PORT: u16 = 9093;
+/// Anyone who can reach the peer port may guess at the secret offline.
+const SECRET_CHARS_MIN: usize = 20;
+const SEEDS_MAX: usize = 32;
+const ANY: std::ops::RangeInclusive<u32> = 1..=i32::MAX as u32;
+
+pub struct Config {
+    pub options: Options,
+    pub allow_anonymous: bool,
+    pub log_level: log::LevelFilter,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let options = Options {
+            data_dir: "pipit-data".into(),
+            kafka_listen: SocketAddr::new(Ipv4Addr::LOCALHOST.into(), KAFKA_PORT),
+            advertise: None,
+            max_connections: 2048,
+            max_request_bytes: 32 << 20,
+            secret: None,
+            peer_listen: SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), PEER_PORT),
+            broker: BrokerSettings::default(),
+            store: StoreSettings::default(),
+        };
+        Self { options, allow_anonymous: false, log_level: log::LevelFilter::Info }
+    }
+}
+
+pub type Setter = fn(&mut Config, &str) -> Parsed<()>;
+
+macro_rules! settings {
+    ($($key:literal => $($field:ident).+ = $parse:expr;)*) => {
+        pub const KEYS: &[(&str, Setter)] = &[$(($key, |config, text| {
+            let parse: fn(&str) -> Parsed<_> = $parse;
+            config.$($field).+ = parse(text)?;
+            Ok(())
+        })),*];
+    };
+}
+
+settings! {
+    "node.id" => options.broker.cluster.node_id = |text| Ok(Some(NodeId(count(text, 0..=i32::MAX as u32)? as i32)));
+    "node.data_dir" => options.data_dir = |text| if text.is_empty() { Err("give a folder".to_owned()) } else { Ok(text.into()) };
+    "kafka.listen" => options.kafka_listen = |text| values::listen_address(text, KAFKA_PORT);
+    "kafka.advertise" => options.advertise = |text| remote_address(text, KAFKA_PORT).map(Some);
+    "kafka.allow_anonymous" => allow_anonymous = switch;
+    "kafka.max_connections" => options.max_connections = |text| Ok(count(text, ANY)? as usize);
+    "kafka.max_request_size" => options.max_request_bytes = |text| Ok(size(text, 64 << 10..=256 << 20)? as usize);
+    "cluster.secret" => options.secret = secret;
+    "cluster.secret_file" => options.secret = |path| {
+        secret(read_text(Path::new(path)).map_err(|cause| format!("{cause}; check the path"))?.trim())
+    };
+    "cluster.listen" => options.peer_listen = |text| values::listen_address(text, PEER_PORT);
+    "cluster.join" => options.broker.cluster.seeds = seeds;
+    "topics.auto_create" => options.broker.auto_create = switch;
+    "topics.default_partitions" => options.broker.default_partitions = |text| count(text, ANY).map(Some);
+    "groups.initial_rebalance_delay" => options.broker.groups.initial_rebalance_delay = values::duration;
+    "limits.warn_replicas_per_broker" => options.broker.cluster.limits.warn_replicas_per_broker = |text| Ok(count(text, ANY)? as usize);
+    "limits.max_replicas_per_broker" => options.broker.cluster.limits.max_replicas_per_broker = |text| Ok(count(text, ANY)? as usize);
+    "limits.max_partitions" => options.broker.cluster.limits.max_partitions = |text| Ok(count(text, 1..=100_000)? as usize);
+    "log.level" => log_level = |text| text.parse().map_err(|_| "give error, warn, info or debug".to_owned());
+}
+
+fn secret(text: &str) -> Parsed<Option<String>> {
+    if text.chars().count() < SECRET_CHARS_MIN {
+        return Err(format!(
+            "a secret needs at least {SECRET_CHARS_MIN} characters; make one with `pipit secret`"
+        ));
+    }
+    Ok(Some(text.to_owned()))
+}
+
+fn remote_address(text: &str, default_port: u16) -> Parsed<(String, u16)> {
+    let (host, port) = values::host_and_port(text, default_port)?;
+    if port == 0 || host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) {
+        return Err("nobody can connect to that; give an address that others can reach".to_owned());
+    }
+    Ok((host, port))
+}
+
+fn seeds(text: &str) -> Parsed<Vec<String>> {
+    if values::list(text).count() > SEEDS_MAX {
+        return Err(format!("give at most {SEEDS_MAX} addresses; any one member will do"));
+    }
+    let show = |(host, port): (String, u16)| {
+        if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+    };
+    values::list(text).map(|address| remote_address(address, PEER_PORT).map(show)).collect()
+}

@@ -1,0 +1,292 @@
+//! The partitions that this node holds, each as leader or follower, replicated the Kafka way: by
+//! leader epochs and an in-sync set that only the controller changes.
+//!
+//! A record is below the watermark once every in-sync replica has flushed it. Leaders push changes
+//! over the peer links, so a partition that is idle costs no message, timer or write.
+
+mod following;
+mod leader;
+mod leading;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+pub use leader::Leader;
+
+use crate::cluster::{Image, LinkId, Links, Partition, Touched};
+use crate::store::{Logs, Read, Ticket};
+use crate::wire::ids::{LogId, NodeId};
+use crate::wire::peer::{InSyncChange, ReplicaMessage};
+
+/// The rest of the node, as replication needs it.
+pub struct Context<'a> {
+    pub now: Duration,
+    pub me: NodeId,
+    /// Whether the controller has renewed this node's leader epochs since it started.
+    pub is_registered: bool,
+    pub image: &'a Image,
+    pub links: &'a mut Links,
+    pub logs: &'a mut Logs,
+}
+
+enum Role {
+    Leader(Leader),
+    Follower {
+        leader: NodeId,
+        epoch: i32,
+    },
+    /// The partition has no leader, or this node waits for a new epoch to lead it in.
+    Waiting,
+}
+
+/// A member that this node has a link to.
+struct Peer {
+    link: LinkId,
+    boot: u64,
+    /// Logs that it may lack records or a watermark of.
+    owed: BTreeSet<LogId>,
+    /// Logs that wait for the read under way, and logs whose last read failed.
+    awaiting_disk: BTreeSet<LogId>,
+    unreadable: BTreeSet<LogId>,
+    is_reading: bool,
+    last_served: Option<LogId>,
+    unacknowledged_bytes: usize,
+}
+
+#[derive(Default)]
+pub struct Replicas {
+    roles: BTreeMap<LogId, Role>,
+    peers: BTreeMap<NodeId, Peer>,
+    /// Leaders that this node has needed a link to.
+    followed: BTreeSet<NodeId>,
+    /// Logs whose shared mark is not flushed yet.
+    marking: BTreeMap<LogId, Ticket>,
+    /// Bytes received from leaders, to be credited once flushed.
+    credits: VecDeque<(Ticket, LinkId, u32)>,
+    audit_at: Option<Duration>,
+    /// Logs whose watermark or role has changed, for the broker to take.
+    pub changed: BTreeSet<LogId>,
+    /// Changes for the broker to send to the controller.
+    pub proposals: Vec<InSyncChange>,
+    /// Reads for the broker to run, each for a follower.
+    pub reads: Vec<(NodeId, Box<Read>)>,
+}
+
+impl Replicas {
+    pub fn leader(&self, log: LogId) -> Option<&Leader> {
+        match self.roles.get(&log)? {
+            Role::Leader(leader) => Some(leader),
+            _ => None,
+        }
+    }
+
+    fn leader_mut(&mut self, log: LogId) -> Option<&mut Leader> {
+        match self.roles.get_mut(&log)? {
+            Role::Leader(leader) => Some(leader),
+            _ => None,
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Duration> {
+        self.audit_at
+    }
+
+    /// Gives up every role, for a node that is no member any more.
+    pub fn resign(&mut self) {
+        let changed = self.changed.iter().chain(self.roles.keys()).copied().collect();
+        *self = Self { changed, ..Self::default() };
+    }
+
+    /// Takes on the roles that the metadata gives this node, and deletes logs that it does not.
+    pub fn metadata_changed(&mut self, context: &mut Context<'_>, touched: &Touched) {
+        let mut logs = touched.logs.clone();
+        if touched.everything {
+            let assigned = context
+                .image
+                .partitions()
+                .filter(|(_, _, partition)| partition.replicas.contains(&context.me));
+            logs.extend(assigned.map(|(log, ..)| log).chain(context.logs.ids()));
+        }
+        for log in logs {
+            match context
+                .image
+                .partition(log)
+                .filter(|partition| partition.replicas.contains(&context.me))
+            {
+                Some(partition) => self.assume_role(context, log, partition),
+                None if context.logs.get(log).is_some() => {
+                    context.logs.delete(log);
+                    self.roles.remove(&log);
+                }
+                None => continue,
+            }
+            self.changed.insert(log);
+        }
+    }
+
+    fn assume_role(&mut self, context: &mut Context<'_>, log: LogId, partition: &Partition) {
+        let (me, epoch) = (context.me, partition.leader_epoch);
+        let summary = &context.logs.open(log).summary;
+        // No other node has or can get a record of such a log, so no controller is needed.
+        let is_private = !summary.shared && partition.depends_on(me) && partition.min_in_sync == 1;
+        let is_appointed = partition.leader == Some(me) && context.is_registered;
+        if is_appointed || is_private {
+            let end = summary.end;
+            if self.leader(log).is_none_or(|leader| leader.epoch != epoch) {
+                self.roles.insert(log, Role::Leader(Leader::new(epoch, end)));
+            }
+            self.lead(context, log, partition, is_appointed);
+        } else if let Some(leader) = partition.leader.filter(|&leader| leader != me) {
+            if !summary.shared {
+                context.logs.share(log);
+            }
+            self.followed.insert(leader);
+            let old = self.roles.insert(log, Role::Follower { leader, epoch });
+            if !matches!(old, Some(Role::Follower { epoch: old, .. }) if old == epoch) {
+                self.follow(context, log);
+            }
+        } else {
+            self.roles.insert(log, Role::Waiting);
+        }
+    }
+
+    fn lead(
+        &mut self,
+        context: &mut Context<'_>,
+        log: LogId,
+        partition: &Partition,
+        is_appointed: bool,
+    ) {
+        let Some(Role::Leader(leader)) = self.roles.get_mut(&log) else { return };
+        leader.update(context.me, partition);
+        if is_appointed && !leader.followers.is_empty() {
+            if !context.logs.open(log).summary.shared {
+                self.marking.insert(log, context.logs.share(log));
+            }
+            leader.may_share = !self.marking.contains_key(&log);
+            self.announce(context, log, None);
+            self.audit_soon(context.now);
+        }
+        self.review(context, log);
+    }
+
+    /// Starts replication afresh with each member whose link is new, and ends it where it is gone.
+    pub fn peers_changed(&mut self, context: &mut Context<'_>) {
+        let linked = context.image.members.iter().filter_map(|(&node, member)| {
+            let (link, hello) =
+                context.links.to(member.store).filter(|(_, hello)| hello.cluster.is_some())?;
+            Some((node, (link, hello.boot.id)))
+        });
+        let linked: BTreeMap<NodeId, (LinkId, u64)> = linked.collect();
+        let gone = self.peers.extract_if(.., |node, peer| {
+            linked.get(node).is_none_or(|&(link, _)| link != peer.link)
+        });
+        for (node, _) in gone {
+            for role in self.roles.values_mut() {
+                if let Role::Leader(leader) = role
+                    && let Some(follower) = leader.follower(node)
+                {
+                    follower.stream = None;
+                }
+            }
+        }
+        for (node, (link, boot)) in linked {
+            if self.peers.contains_key(&node) {
+                continue;
+            }
+            let (owed, awaiting_disk, unreadable) = Default::default();
+            let peer = Peer {
+                link,
+                boot,
+                owed,
+                awaiting_disk,
+                unreadable,
+                is_reading: false,
+                last_served: None,
+                unacknowledged_bytes: 0,
+            };
+            self.peers.insert(node, peer);
+            for (&log, role) in &self.roles {
+                match *role {
+                    Role::Leader(_) => self.announce(context, log, Some(node)),
+                    Role::Follower { leader, .. } if leader == node => self.follow(context, log),
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    pub fn message_received(
+        &mut self,
+        context: &mut Context<'_>,
+        link: LinkId,
+        message: ReplicaMessage<'_>,
+    ) {
+        let Some((&from, peer)) = self.peers.iter_mut().find(|(_, peer)| peer.link == link) else {
+            return;
+        };
+        match message {
+            ReplicaMessage::Lead { log, epoch } => self.lead_received(context, from, log, epoch),
+            ReplicaMessage::Follow { log, epoch, last_epoch, end, flushed } => {
+                self.follow_received(context, from, log, epoch, (last_epoch, end), flushed);
+            }
+            ReplicaMessage::Diverged { log, epoch, shared_epoch, end } => {
+                self.diverged_received(context, from, log, epoch, (shared_epoch, end));
+            }
+            ReplicaMessage::Records { log, epoch, watermark, batches } => {
+                self.records_received(context, from, log, epoch, watermark, batches);
+            }
+            ReplicaMessage::Flushed { log, epoch, offset } => {
+                self.flushed_received(context, from, log, epoch, offset)
+            }
+            ReplicaMessage::Credit { bytes } => {
+                peer.unacknowledged_bytes =
+                    peer.unacknowledged_bytes.saturating_sub(bytes as usize);
+            }
+        }
+    }
+
+    /// More of a log is on this node's card.
+    pub fn flushed(&mut self, context: &mut Context<'_>, log: LogId) {
+        match self.roles.get(&log) {
+            Some(Role::Leader(_)) => self.review(context, log),
+            Some(Role::Follower { .. }) => self.report_flushed(context, log),
+            _ => {}
+        }
+    }
+
+    /// Does all that is due.
+    pub fn poll(&mut self, context: &mut Context<'_>) {
+        let marked: Vec<_> =
+            self.marking.extract_if(.., |_, ticket| context.logs.is_flushed(*ticket)).collect();
+        for (log, _) in marked {
+            if let Some(leader) = self.leader_mut(log) {
+                leader.may_share = true;
+                self.announce(context, log, None);
+            }
+        }
+        if self.audit_at.is_some_and(|at| at <= context.now) {
+            self.audit(context);
+        }
+        if !self.proposals.is_empty() {
+            self.audit_soon(context.now);
+        }
+        self.return_credit(context);
+        let owed: Vec<NodeId> = self
+            .peers
+            .iter()
+            .filter(|(_, peer)| !peer.owed.is_empty())
+            .map(|(&node, _)| node)
+            .collect();
+        owed.into_iter().for_each(|node| self.push(context, node));
+        self.followed.retain(|node| context.image.members.contains_key(node));
+        for member in self
+            .followed
+            .iter()
+            .map(|node| &context.image.members[node])
+            .filter(|member| member.is_live)
+        {
+            context.links.want_store(context.now, member.store, &member.endpoints.peer);
+        }
+    }
+}

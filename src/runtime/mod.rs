@@ -1,0 +1,191 @@
+//! The only code that touches the world: sockets, TLS, threads, files, clocks and signals.
+//!
+//! One thread runs the broker and every connection. The card is touched only by other threads, so
+//! a stall there delays acknowledgements and nothing else.
+
+mod clients;
+mod files;
+mod listening;
+pub mod logging;
+mod node;
+mod peer_tls;
+mod peers;
+mod signal;
+mod workers;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_signal::{Signal as OsSignal, Signals};
+pub use files::Folder;
+use ring::rand::SecureRandom;
+use rustix::process::{Resource, Rlimit};
+use smol::Timer;
+use smol::stream::StreamExt;
+
+use self::node::Node;
+use self::peer_tls::PeerTls;
+use self::workers::Workers;
+use crate::broker::{Broker, BrokerSettings};
+use crate::store::{Disk, Pool, Store, StoreSettings};
+use crate::wire::peer::{Endpoints, Listener};
+
+/// How soon a new address from DHCP is advertised.
+const ADDRESS_CHECK: Duration = Duration::from_secs(5);
+/// Kept from clients, for the store and the peers.
+const RESERVED_DESCRIPTORS: u64 = 192;
+/// Lets the last replies and peer frames leave before the process ends.
+const LAST_WORDS: Duration = Duration::from_millis(20);
+
+pub struct Options {
+    pub data_dir: PathBuf,
+    pub kafka_listen: SocketAddr,
+    pub advertise: Option<(String, u16)>,
+    pub max_connections: usize,
+    pub max_request_bytes: usize,
+    /// `None` for a node that stands alone.
+    pub secret: Option<String>,
+    pub peer_listen: SocketAddr,
+    pub broker: BrokerSettings,
+    pub store: StoreSettings,
+}
+
+pub fn random<const N: usize>() -> Result<[u8; N], String> {
+    let mut bytes = [0; N];
+    ring::rand::SystemRandom::new()
+        .fill(&mut bytes)
+        .map_err(|_| "the kernel gives no random numbers")?;
+    Ok(bytes)
+}
+
+/// Where this node listens.
+#[derive(Clone)]
+struct Bound {
+    kafka: SocketAddr,
+    advertised: Option<(String, u16)>,
+    peer: Option<SocketAddr>,
+}
+
+impl Bound {
+    fn endpoints(&self) -> Endpoints {
+        let peer = self.peer.map_or_else(Listener::default, listening::reachable_at);
+        Endpoints {
+            kafka: listening::reachable_at(self.kafka),
+            advertised: self.advertised.clone(),
+            peer,
+        }
+    }
+}
+
+/// Runs a broker until it is told to stop. An error says what is wrong and what to do.
+pub fn serve(options: Options) -> Result<(), String> {
+    let folder = Arc::new(Folder::create(&options.data_dir)?);
+    serve_from(options, folder.clone()).inspect_err(|_| folder.remove_if_unused())
+}
+
+fn serve_from(options: Options, disk: Arc<dyn Disk>) -> Result<(), String> {
+    let started = Instant::now();
+    let failed = |error: std::io::Error| format!("cannot start: {error}");
+    let signals = Signals::new([OsSignal::Term, OsSignal::Int]).map_err(failed)?;
+    let kafka = listening::bind(options.kafka_listen, "kafka.listen")?;
+    let peer = options
+        .secret
+        .as_ref()
+        .map(|_| listening::bind(options.peer_listen, "cluster.listen"))
+        .transpose()?;
+    let bound = Bound {
+        kafka: kafka.get_ref().local_addr().map_err(failed)?,
+        advertised: options.advertise,
+        peer: peer.as_ref().map(|peer| peer.get_ref().local_addr()).transpose().map_err(failed)?,
+    };
+    let tls = options
+        .secret
+        .as_deref()
+        .map(PeerTls::new)
+        .transpose()
+        .map_err(|error| format!("cannot set up peer links: {error}"))?;
+    let (store, recovered) =
+        Store::open(disk.clone(), options.store, u64::from_le_bytes(random()?)).map_err(
+            |error| format!("cannot open the data folder {}: {error}", options.data_dir.display()),
+        )?;
+    let pool = Pool::default();
+    let broker = Broker::new(
+        node::clock(started),
+        options.broker,
+        bound.endpoints(),
+        recovered,
+        pool.clone(),
+        u64::from_le_bytes(random()?),
+    )?;
+    let workers = Workers::start(store, &disk, &pool, started).map_err(failed)?;
+    let node = Rc::new(Node {
+        broker: broker.into(),
+        clients: Default::default(),
+        links: Default::default(),
+        executor: Default::default(),
+        has_input: Default::default(),
+        pool,
+        tls,
+        started,
+        max_connections: options.max_connections.min(descriptors_for_clients()),
+        max_request_bytes: options.max_request_bytes,
+    });
+    node.spawn(clients::listen(node.clone(), kafka));
+    if let Some(peer) = peer {
+        node.spawn(peers::listen(node.clone(), peer));
+    }
+    node.spawn(stop_on_signal(node.clone(), signals));
+    if [Some(bound.kafka), bound.peer].iter().flatten().any(|address| address.ip().is_unspecified())
+    {
+        node.spawn(follow_addresses(node.clone(), bound.clone()));
+    }
+    let owner = node.clone();
+    // As a task of its own, the poll takes its turn behind the connections that are ready.
+    let driver = node.executor.spawn(async move {
+        let result = owner.drive(&workers, |broker| announce(broker, &bound)).await;
+        Timer::after(LAST_WORDS).await;
+        let flushed = workers.stop().map_err(|error| {
+            format!("the last writes could not be flushed: {error}; check the card")
+        });
+        result.and(flushed)
+    });
+    smol::block_on(node.executor.run(driver))
+}
+
+fn announce(broker: &Broker, bound: &Bound) {
+    let Some((me, image)) = broker.cluster().view() else { return };
+    match bound.peer {
+        Some(peer) => log::info!(
+            "node {me} is ready: clients at {}, peers at {peer}, in a cluster of {}",
+            bound.kafka,
+            image.members.len()
+        ),
+        None => log::info!("node {me} is ready: clients at {}", bound.kafka),
+    }
+}
+
+async fn stop_on_signal(node: Rc<Node>, mut signals: Signals) {
+    while signals.next().await.is_some() {
+        log::info!("stopping");
+        node.input(|broker| broker.cluster_mut().leave(node.now()));
+    }
+}
+
+async fn follow_addresses(node: Rc<Node>, bound: Bound) {
+    loop {
+        Timer::after(ADDRESS_CHECK).await;
+        node.input(|broker| broker.cluster_mut().set_endpoints(bound.endpoints()));
+    }
+}
+
+/// Raises the soft limit on descriptors as far as it goes.
+fn descriptors_for_clients() -> usize {
+    let limit = rustix::process::getrlimit(Resource::Nofile);
+    let _ =
+        rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    let descriptors = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    usize::try_from(descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2)).unwrap_or(usize::MAX)
+}

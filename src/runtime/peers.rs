@@ -1,0 +1,202 @@
+//! Peer links: dialling, accepting, and moving length-prefixed frames over TLS.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::io;
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_rustls::TlsStream;
+use smol::future::FutureExt;
+use smol::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use smol::{Async, Timer};
+
+use super::listening::{accept, tune};
+use super::node::Node;
+use super::peer_tls::is_wrong_secret;
+use super::signal::Signal;
+use crate::cluster::{Closure, Lane, LinkId};
+use crate::store::Buffer;
+use crate::wire::peer::FRAME_BYTES_MAX;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(4);
+/// Connections that have proved nothing yet.
+const HANDSHAKES_MAX: usize = 128;
+/// Time for a link's last frames, such as the reason for closing it.
+const LINGER: Duration = Duration::from_millis(500);
+/// Windows bound the records; only a peer that talks but does not listen can queue this much.
+const QUEUED_BYTES_MAX: usize = 2 * FRAME_BYTES_MAX;
+/// The payload of one TLS record.
+const RECORD_BYTES: usize = 16 << 10;
+
+#[derive(Default)]
+pub struct Link {
+    /// The control lane, then the bulk lane.
+    lanes: [RefCell<VecDeque<Buffer>>; 2],
+    queued_bytes: Cell<usize>,
+    is_closing: Cell<bool>,
+    to_send: Signal,
+    closed: Signal,
+}
+
+async fn fail_after<T>(timeout: Duration) -> io::Result<T> {
+    Timer::after(timeout).await;
+    Err(io::ErrorKind::TimedOut.into())
+}
+
+pub async fn listen(node: Rc<Node>, listener: Async<TcpListener>) {
+    let Some(tls) = &node.tls else { return };
+    // Each handshake under way holds a clone.
+    let handshakes = Rc::new(());
+    loop {
+        let (stream, remote) = accept(&listener).await;
+        if Rc::strong_count(&handshakes) > HANDSHAKES_MAX {
+            continue;
+        }
+        let (owner, handshake, token) =
+            (node.clone(), tls.acceptor.accept(stream), handshakes.clone());
+        node.spawn(async move {
+            let result = handshake.or(fail_after(HANDSHAKE_TIMEOUT)).await;
+            drop(token);
+            match result {
+                Ok(stream) => {
+                    let Some(id) =
+                        owner.input(|broker| broker.cluster_mut().link_accepted(owner.now()))
+                    else {
+                        return;
+                    };
+                    let link = owner.add_link(id);
+                    let result = link.run(&owner, id, stream.into()).await;
+                    end(&owner, id, result);
+                }
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                    log::warn!(
+                        "{} connected to the peer port without this cluster's secret",
+                        remote.ip()
+                    );
+                }
+                Err(_) => {}
+            }
+        });
+    }
+}
+
+pub async fn dial(node: Rc<Node>, id: LinkId, link: Rc<Link>, address: String) {
+    let connect = async {
+        let tls = node.tls.as_ref().ok_or(io::ErrorKind::Unsupported)?;
+        let mut addresses = match address.parse::<SocketAddr>() {
+            Ok(address) => vec![address],
+            Err(_) => smol::net::resolve(address.as_str()).await?,
+        };
+        // Most gateways listen on IPv4 alone.
+        addresses.sort_by_key(SocketAddr::is_ipv6);
+        let mut failure = io::ErrorKind::NotFound.into();
+        for address in addresses {
+            match Async::<TcpStream>::connect(address).await {
+                Ok(stream) => {
+                    tune(&stream);
+                    return tls.connector.connect(address.ip().into(), stream).await;
+                }
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    };
+    let result = match connect.or(fail_after(HANDSHAKE_TIMEOUT)).await {
+        Ok(stream) => {
+            node.input(|broker| broker.cluster_mut().link_opened(id));
+            link.run(&node, id, stream.into()).await
+        }
+        Err(error) => Err(error),
+    };
+    end(&node, id, result);
+}
+
+fn end(node: &Node, id: LinkId, result: io::Result<()>) {
+    let closure = if result.as_ref().is_err_and(is_wrong_secret) {
+        Closure::WrongSecret
+    } else {
+        Closure::Lost
+    };
+    node.links.borrow_mut().remove(&id);
+    node.input(|broker| broker.cluster_mut().link_closed(node.now(), id, closure));
+}
+
+impl Link {
+    pub fn queue(&self, lane: Lane, frame: Buffer) {
+        if self.queued_bytes.get() > QUEUED_BYTES_MAX {
+            return self.close();
+        }
+        self.queued_bytes.update(|bytes| bytes + frame.len());
+        self.lanes[lane as usize].borrow_mut().push_back(frame);
+        self.to_send.notify();
+    }
+
+    pub fn close(&self) {
+        self.is_closing.set(true);
+        self.to_send.notify();
+        self.closed.notify();
+    }
+
+    async fn run(
+        &self,
+        node: &Node,
+        id: LinkId,
+        stream: TlsStream<Async<TcpStream>>,
+    ) -> io::Result<()> {
+        let (reader, writer) = smol::io::split(stream);
+        let lingered = async {
+            self.closed.wait().await;
+            fail_after(LINGER).await
+        };
+        self.write_frames(writer).or(read_frames(node, id, reader)).or(lingered).await
+    }
+
+    async fn write_frames(&self, mut writer: impl AsyncWrite + Unpin) -> io::Result<()> {
+        let mut opening = Vec::new();
+        loop {
+            while let Some(frame) = self.lanes.iter().find_map(|lane| lane.borrow_mut().pop_front())
+            {
+                // The length shares a TLS record, and so a packet, with the start of the frame.
+                let (head, rest) = frame.split_at(frame.len().min(RECORD_BYTES - 4));
+                opening.clear();
+                opening.extend_from_slice(&(frame.len() as u32).to_be_bytes());
+                opening.extend_from_slice(head);
+                writer.write_all(&opening).await?;
+                writer.write_all(rest).await?;
+                writer.flush().await?;
+                self.queued_bytes.update(|bytes| bytes - frame.len());
+            }
+            if self.is_closing.get() {
+                // Closing with unread bytes would reset the connection and void the last frames.
+                writer.close().await?;
+                return smol::future::pending().await;
+            }
+            self.to_send.wait().await;
+        }
+    }
+}
+
+async fn read_frames(
+    node: &Node,
+    id: LinkId,
+    mut reader: impl AsyncRead + Unpin,
+) -> io::Result<()> {
+    loop {
+        let mut length = [0; 4];
+        reader.read_exact(&mut length).await?;
+        let length = u32::from_be_bytes(length) as usize;
+        if length > FRAME_BYTES_MAX {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        let mut frame = node.pool.take(length);
+        frame.resize(length, 0);
+        reader.read_exact(&mut frame).await?;
+        node.input(|broker| broker.peer_frame(id, &frame));
+        if length > RECORD_BYTES {
+            drop(frame);
+            smol::future::yield_now().await;
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The threads beside the network thread: one that writes, and a few that read and decompress.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use smol::channel::{Receiver, Sender};
+
+use crate::broker::{Finished, Job};
+use crate::store::{Command, Disk, Event, Pool, Store};
+
+/// One can wait for the card while the other works.
+const JOB_THREADS: usize = 2;
+const STACK_BYTES: usize = 1 << 20;
+
+pub enum Done {
+    Store(Vec<Event>),
+    Job(Finished),
+}
+
+/// The queues have no bound of their own: the core limits unflushed bytes, and has at most one job
+/// for each connection, peer and coordinator.
+pub struct Workers {
+    pub commands: mpsc::Sender<Vec<Command>>,
+    pub jobs: Sender<Job>,
+    pub done: Receiver<Done>,
+    writer: JoinHandle<io::Result<()>>,
+}
+
+fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
+    thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES).spawn(work)
+}
+
+impl Workers {
+    pub fn start(
+        store: Store,
+        disk: &Arc<dyn Disk>,
+        pool: &Pool,
+        started: Instant,
+    ) -> io::Result<Self> {
+        let (report, done) = smol::channel::unbounded();
+        let (jobs, job_queue) = smol::channel::unbounded::<Job>();
+        for _ in 0..JOB_THREADS {
+            let (queue, report, disk, pool) =
+                (job_queue.clone(), report.clone(), disk.clone(), pool.clone());
+            spawn("jobs", move || {
+                let mut scratch = Vec::new();
+                while let Ok(job) = queue.recv_blocking() {
+                    let _ = report.try_send(Done::Job(job.run(&*disk, &pool, &mut scratch)));
+                }
+            })?;
+        }
+        let (commands, command_queue) = mpsc::channel();
+        let writer = spawn("writer", move || write(store, &command_queue, &report, started))?;
+        Ok(Self { commands, jobs, done, writer })
+    }
+
+    /// Waits until every command so far is flushed.
+    pub fn stop(self) -> io::Result<()> {
+        drop(self.commands);
+        self.writer.join().unwrap_or_else(|_| Err(io::Error::other("the writer thread failed")))
+    }
+}
+
+fn write(
+    mut store: Store,
+    queue: &mpsc::Receiver<Vec<Command>>,
+    report: &Sender<Done>,
+    started: Instant,
+) -> io::Result<()> {
+    loop {
+        let deadline = store.step(started.elapsed());
+        let events = store.take_events();
+        if !events.is_empty() {
+            let _ = report.try_send(Done::Store(events));
+        }
+        let first = match deadline {
+            Some(deadline) => queue.recv_timeout(deadline.saturating_sub(started.elapsed())),
+            None => queue.recv().map_err(RecvTimeoutError::from),
+        };
+        match first {
+            Ok(first) => [first]
+                .into_iter()
+                .chain(queue.try_iter())
+                .flatten()
+                .for_each(|command| store.submit(command)),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return store.stop(),
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Reading settled batches from one segment, on any thread. Every batch given out is verified.
+
+use std::{fmt, io};
+
+use bytes::Bytes;
+
+use super::buffer::Pool;
+use super::disk::{Disk, Open, if_present};
+use super::index;
+use super::segment::{Cursor, Guard, Scan, Segment};
+use super::summary::Epochs;
+use crate::wire::batch::Batch;
+use crate::wire::ids::LogId;
+
+/// Which batches a reader is after.
+#[derive(Clone, Copy, Debug)]
+pub struct Wanted {
+    /// From the batch that holds this offset...
+    pub offset: i64,
+    /// ...up to this one, which is left out.
+    pub until: i64,
+    /// Leading batches in which every record is older than this are passed over.
+    pub min_timestamp: i64,
+    pub max_bytes: usize,
+    /// Whether the first batch is given even if it is larger than `max_bytes`.
+    pub at_least_one: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Read {
+    pub log: LogId,
+    pub wanted: Wanted,
+    pub(super) generation: u64,
+    pub(super) segment: Segment,
+    pub(super) guard: Option<Guard>,
+    pub(super) epochs: Epochs,
+    /// Where an earlier read stopped.
+    pub(super) resume: Option<Cursor>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Chunk {
+    pub batches: Bytes,
+    pub(super) next: Cursor,
+}
+
+#[derive(Debug)]
+pub enum ReadError {
+    /// The batch at this offset is not as it was written.
+    Damaged { offset: i64 },
+    /// The card did not answer; the data may be whole.
+    Failed(io::Error),
+}
+
+/// What a reader does with the next batch of a log.
+pub(super) enum Choice {
+    Pass,
+    Take,
+    Stop,
+}
+
+impl Wanted {
+    pub fn range(offset: i64, until: i64, max_bytes: usize) -> Self {
+        Self { offset, until, min_timestamp: i64::MIN, max_bytes, at_least_one: true }
+    }
+
+    pub(super) fn choose(&self, batch: Batch<'_>, taken_bytes: usize) -> Choice {
+        let first = taken_bytes == 0;
+        if batch.end_offset() > self.until {
+            Choice::Stop
+        } else if batch.end_offset() <= self.offset
+            || first && batch.max_timestamp() < self.min_timestamp
+        {
+            Choice::Pass
+        } else if taken_bytes + batch.size() <= self.max_bytes || first && self.at_least_one {
+            Choice::Take
+        } else {
+            Choice::Stop
+        }
+    }
+}
+
+impl Chunk {
+    /// The offset from which to read on.
+    pub fn next_offset(&self) -> i64 {
+        self.next.offset
+    }
+}
+
+impl Read {
+    pub fn path(&self) -> String {
+        self.segment.path(self.log)
+    }
+
+    pub fn segment_end(&self) -> i64 {
+        self.segment.end
+    }
+
+    /// Gives the good batches before any damage; only a read that starts at the damage fails.
+    /// `window` is scratch space, worth keeping between reads.
+    pub fn run(
+        &self,
+        disk: &dyn Disk,
+        pool: &Pool,
+        window: &mut Vec<u8>,
+    ) -> Result<Chunk, ReadError> {
+        let Wanted { offset, min_timestamp, max_bytes, .. } = self.wanted;
+        let file = if_present(disk.open(&self.path(), Open::Read))?
+            .ok_or(ReadError::Damaged { offset: self.segment.base })?;
+        let mut scan = Scan::new(file, self.segment, self.guard.as_ref(), window);
+        let hint = self.resume.or_else(|| {
+            index::search(disk, self.log, &self.segment, |slot| {
+                slot.cursor.offset <= offset || slot.max_timestamp < min_timestamp
+            })
+        });
+        if let Some(hint) = hint {
+            scan.seek(hint);
+            if scan.peek().is_err() {
+                scan.seek(self.segment.first());
+            }
+        }
+        let left = self.segment.size.saturating_sub(scan.cursor.position) as usize;
+        let mut taken = pool.take(max_bytes.min(left));
+        match self.collect(&mut scan, &mut taken) {
+            Err(error) if taken.is_empty() => Err(error),
+            _ => Ok(Chunk { batches: taken.freeze(), next: scan.cursor }),
+        }
+    }
+
+    fn collect(&self, scan: &mut Scan<'_>, taken: &mut Vec<u8>) -> Result<(), ReadError> {
+        while let Some(batch) = scan.peek()? {
+            let offset = batch.base_offset();
+            let choice = self.wanted.choose(batch, taken.len());
+            // Passing over the first batch wanted also rests on its header being true.
+            let relied_on = match choice {
+                Choice::Take => true,
+                Choice::Pass | Choice::Stop => {
+                    taken.is_empty() && batch.end_offset() > self.wanted.offset
+                }
+            };
+            if relied_on
+                && !(batch.checksum_holds() && batch.leader_epoch() == self.epochs.at(offset))
+            {
+                return Err(ReadError::Damaged { offset });
+            }
+            match choice {
+                Choice::Take => taken.extend_from_slice(batch.bytes()),
+                Choice::Pass => {}
+                Choice::Stop => break,
+            }
+            scan.advance();
+        }
+        Ok(())
+    }
+}
+
+impl From<io::Error> for ReadError {
+    fn from(error: io::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl fmt::Display for ReadError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Damaged { offset } => write!(f, "the batch at offset {offset} is damaged"),
+            Self::Failed(error) => error.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! The names by which nodes, stores, topics and logs are known, on disk and between peers.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A broker as clients and operators name it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct NodeId(pub i32);
+
+/// One data folder, from its creation on. A blank card under an old node id is a new store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct StoreId(pub u64);
+
+/// A topic from its creation to its deletion: a name that is used again gets a new id.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TopicId(pub [u8; 16]);
+
+/// One partition of one topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LogId {
+    pub topic: TopicId,
+    pub partition: i32,
+}
+
+impl TopicId {
+    /// Never one of the small ids that Kafka reserves, and never shown with a leading dash, which
+    /// Kafka's tools would take for a flag.
+    pub fn random(rng: &mut fastrand::Rng) -> Self {
+        Self(rng.u128(1 << 64..0xf8 << 120).to_be_bytes())
+    }
+}
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Debug for TopicId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+impl fmt::Display for LogId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}-{}", self.topic, self.partition)
+    }
+}

@@ -1,0 +1,295 @@
+//! What nodes say to each other. A frame is a run of postcard values; a link's first frame in each
+//! direction is the protocol version and a [`Hello`].
+//!
+//! postcard numbers variants and fields by position, so new ones go at the end, and are sent only
+//! once the cluster's format level says that every member reads them.
+
+use std::net::IpAddr;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::ids::{LogId, NodeId, StoreId, TopicId};
+
+/// Covers the framing and the hello alone. Everything after that follows the format level.
+pub const PROTOCOL_VERSION: u16 = 1;
+/// The highest format level that this build reads and writes.
+pub const FORMAT_LEVEL: u16 = 1;
+/// Room for the largest batch, or for the metadata of the largest cluster.
+pub const FRAME_BYTES_MAX: usize = super::batch::MAX_BATCH_BYTES + (1 << 20);
+
+/// The most replicas that one partition can have, also while it is being moved.
+pub const REPLICAS_MAX: usize = 10;
+pub type Nodes = heapless::Vec<NodeId, REPLICAS_MAX, u8>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hello {
+    pub store: StoreId,
+    pub boot: Boot,
+    /// `None` until the sender has joined a cluster.
+    pub cluster: Option<ClusterMark>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClusterMark {
+    pub id: [u8; 16],
+    /// Changes when a cluster is recovered without its quorum.
+    pub incarnation: u64,
+    pub format_level: u16,
+}
+
+/// One run of a node's process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Boot {
+    pub id: u64,
+    /// The commits that its store had flushed: in a hello when it started, later when last heard.
+    pub commits: u64,
+}
+
+/// Where a node listens.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Endpoints {
+    pub kafka: Listener,
+    /// A host and port to give every client, in place of `kafka`.
+    pub advertised: Option<(String, u16)>,
+    pub peer: Listener,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Listener {
+    pub interfaces: heapless::Vec<Interface, 8, u8>,
+    pub port: u16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Interface {
+    pub address: IpAddr,
+    pub prefix_bits: u8,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Message<'a> {
+    /// Keeps a link open, and tells how far the sender's store has come.
+    Ping {
+        commits: u64,
+    },
+    /// The sender wants no link with this store.
+    Rejected(Rejection),
+    Raft(RaftMessage),
+    /// For the controller. A member passes on the call of a node that is joining.
+    Call {
+        id: u64,
+        request: Request,
+    },
+    /// The outcome holds in the metadata from `index` on.
+    Answer {
+        id: u64,
+        index: u64,
+        outcome: Outcome,
+    },
+    /// The metadata, for a node that has just been admitted.
+    Welcome(Snapshot),
+    Replica(#[serde(borrow)] ReplicaMessage<'a>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Rejection {
+    /// The store has flushed less than it once had: it is a clone or an old image.
+    WentBack,
+    /// The cluster has removed the store, or given its node id to another.
+    Retired,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RaftMessage {
+    pub kind: RaftKind,
+    pub term: u64,
+    pub log_term: u64,
+    pub index: u64,
+    pub commit: u64,
+    pub commit_term: u64,
+    pub reject: bool,
+    pub reject_hint: u64,
+    /// Marks the votes of an election that the last leader asked for.
+    pub is_transfer: bool,
+    /// They follow `index` in order.
+    pub entries: Vec<RaftEntry>,
+    pub snapshot: Option<Snapshot>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum RaftKind {
+    Append,
+    AppendReply,
+    PreVote,
+    PreVoteReply,
+    Vote,
+    VoteReply,
+    Heartbeat,
+    HeartbeatReply,
+    Snapshot,
+    TakeOver,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RaftEntry {
+    pub term: u64,
+    /// Whether the changes add, remove, promote or demote a member.
+    pub reconfigures: bool,
+    pub changes: Bytes,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub index: u64,
+    pub term: u64,
+    pub image: Bytes,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    Join(Box<Applicant>),
+    /// This run of the node is up and has caught up with the metadata.
+    Register {
+        node: NodeId,
+        store: StoreId,
+        boot: Boot,
+        endpoints: Box<Endpoints>,
+        format_level: u16,
+    },
+    /// This run of the node is about to end.
+    Leave {
+        node: NodeId,
+        boot: u64,
+    },
+    ChangeInSync {
+        leader: NodeId,
+        changes: Vec<InSyncChange>,
+    },
+    CreateTopic(Box<NewTopic>),
+    DeleteTopic(TopicRef),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Applicant {
+    /// `None` lets the cluster choose.
+    pub node: Option<NodeId>,
+    pub store: StoreId,
+    /// The store that this card was before it was found to have lost writes.
+    pub predecessor: Option<StoreId>,
+    pub endpoints: Endpoints,
+    pub format_level: u16,
+    /// Asks whether it would be admitted, so that a refusal finds its card still blank.
+    pub only_asking: bool,
+}
+
+/// Compare-and-set on a partition's in-sync set.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct InSyncChange {
+    pub log: LogId,
+    pub version: u32,
+    pub remove: Nodes,
+    /// Each with the boot that caught up.
+    pub add: Vec<(NodeId, u64)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NewTopic {
+    /// Chosen by the caller, so that a repeated call is known for what it is.
+    pub id: TopicId,
+    pub name: String,
+    pub partitions: Option<u32>,
+    pub factor: Option<u16>,
+    /// The replicas of each partition. If empty, the controller places them.
+    pub assignments: Vec<Nodes>,
+    pub settings: Vec<(String, String)>,
+    pub only_asking: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum TopicRef {
+    Id(TopicId),
+    Name(String),
+}
+
+pub type Outcome = Result<Done, Refusal>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Done {
+    Nothing,
+    Topic { id: TopicId, name: String, partitions: u32, factor: u16 },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Refusal {
+    /// One of Kafka's error codes.
+    pub code: i16,
+    pub message: String,
+}
+
+/// Replication. Every message names the leader epoch it belongs to, and is ignored in any other.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ReplicaMessage<'a> {
+    /// From a leader: asks for a `Follow`.
+    Lead { log: LogId, epoch: i32 },
+    /// From a follower: how its copy ends.
+    Follow { log: LogId, epoch: i32, last_epoch: i32, end: i64, flushed: i64 },
+    /// From a leader: in its log, `shared_epoch` is the last that the follower may share, and
+    /// ends at `end`.
+    Diverged { log: LogId, epoch: i32, shared_epoch: i32, end: i64 },
+    /// From a leader: the next batches, if any, and the watermark.
+    Records {
+        log: LogId,
+        epoch: i32,
+        watermark: i64,
+        #[serde(serialize_with = "in_one_piece")]
+        batches: &'a [u8],
+    },
+    /// From a follower.
+    Flushed { log: LogId, epoch: i32, offset: i64 },
+    /// From a follower: it no longer holds this many bytes of `Records` in memory.
+    Credit { bytes: u32 },
+}
+
+/// serde would otherwise take a slice byte by byte.
+fn in_one_piece<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
+}
+
+impl Refusal {
+    pub fn new(code: super::kafka::ErrorCode, message: impl Into<String>) -> Self {
+        Self { code: code.0, message: message.into() }
+    }
+}
+
+impl Interface {
+    pub fn is_on_network_of(&self, other: IpAddr) -> bool {
+        let differing_at = match (self.address, other) {
+            (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+            (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+            _ => return false,
+        };
+        differing_at >= u32::from(self.prefix_bits)
+    }
+}
+
+impl Listener {
+    /// The address to give someone who reached the cluster at `near`.
+    pub fn address_near(&self, near: IpAddr) -> Option<IpAddr> {
+        let distance = |interface: &&Interface| {
+            (!interface.is_on_network_of(near), interface.address.is_ipv4() != near.is_ipv4())
+        };
+        self.interfaces.iter().min_by_key(distance).map(|interface| interface.address)
+    }
+}
+
+/// Encodes a value of one of our own formats at the end of `out`.
+pub fn encode_into(value: &impl Serialize, out: &mut Vec<u8>) {
+    postcard::to_io(value, out).expect("our own types encode into memory");
+}
+
+pub fn encode(value: &impl Serialize) -> Bytes {
+    let mut out = Vec::new();
+    encode_into(value, &mut out);
+    out.into_boxed_slice().into()
+}
