@@ -71,9 +71,10 @@ impl Broker {
     }
 
     /// Whether no other node can have become this log's leader without this one knowing.
-    pub(super) fn is_surely_leading(&self, readable: &Readable<'_>) -> bool {
-        readable.leader.is_some()
-            && (!readable.log.summary.shared || self.cluster.is_surely_current())
+    pub(super) fn is_surely_leading(&self, id: LogId) -> bool {
+        let is_private = self.logs.get(id).is_some_and(|log| !log.summary.shared);
+        self.replicas.leader(id).is_some()
+            && (is_private || self.cluster.is_surely_current(self.clock.now))
     }
 
     /// Where to send a client that came to the wrong node (KIP-951).

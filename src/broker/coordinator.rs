@@ -135,7 +135,7 @@ impl Broker {
         else {
             return Ok(());
         };
-        let surely_current = self.cluster.is_surely_current();
+        let surely_current = self.cluster.is_surely_current(self.clock.now);
         let mut context = group::Context {
             clock: self.clock,
             rng: &mut self.rng,

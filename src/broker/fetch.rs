@@ -206,7 +206,7 @@ impl Broker {
         let (id, offset) = (part.log?, part.asked.fetch_offset);
         let readable = self.readable(id, part.asked.current_leader_epoch)?;
         let summary = &readable.log.summary;
-        if offset > summary.end && !self.is_surely_leading(&readable) {
+        if offset > summary.end && !self.is_surely_leading(id) {
             // Another node may have that offset, and "out of range" would make the client skip.
             return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
         }

@@ -245,6 +245,8 @@ impl Broker {
                 Sequencing::Fenced => return Err(ErrorCode::INVALID_PRODUCER_EPOCH.into()),
                 Sequencing::Next => {}
                 Sequencing::Stranger if !self.produces.overtakes(sender(), batch.base_sequence(), self.clock.now) => {}
+                // The batches in between may have gone to a successor that this node has not heard of.
+                Sequencing::OutOfOrder if !self.is_surely_leading(log) => return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into()),
                 Sequencing::Stranger | Sequencing::OutOfOrder => return Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER.into()),
             }
             self.logs.append(log, batch, epoch);

@@ -121,6 +121,18 @@ impl Image {
         self.members.get(&node).is_some_and(|member| member.is_live && member.boot.id == boot)
     }
 
+    pub fn voters(&self) -> usize {
+        self.members.values().filter(|member| member.is_voter).count()
+    }
+
+    pub fn voters_wanted(&self) -> usize {
+        match self.members.len() {
+            0..3 => 1,
+            3..5 => 3,
+            _ => 5,
+        }
+    }
+
     /// A partition as people name it, for messages.
     pub fn describe(&self, log: LogId) -> String {
         self.topic(log.topic)

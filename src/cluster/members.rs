@@ -154,12 +154,7 @@ impl Draft {
     /// One step towards 1, 3 or 5 voters. `has_caught_up` says who may be promoted.
     pub fn adjust_voters(&mut self, controller: NodeId, has_caught_up: impl Fn(StoreId) -> bool) {
         let members = &self.image.members;
-        let wanted = match members.len() {
-            0..3 => 1,
-            3..5 => 3,
-            _ => 5,
-        };
-        let voters = members.values().filter(|member| member.is_voter).count();
+        let (voters, wanted) = (self.image.voters(), self.image.voters_wanted());
         let ready = members.iter().filter(|(_, member)| {
             !member.is_voter && member.is_live && has_caught_up(member.store)
         });

@@ -48,6 +48,7 @@ use crate::wire::peer::{
 /// The unit of every timeout in the quorum and the controller.
 const TICK: Duration = Duration::from_millis(100);
 const CUT_OFF_AFTER: Duration = Duration::from_secs(2);
+const PAUSE: Duration = Duration::from_millis(500);
 const RELAY_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, Default)]
@@ -87,6 +88,7 @@ pub struct Cluster {
     peers_changed: bool,
     started_at: Duration,
     tick_at: Duration,
+    trusts_ticks_at: Duration,
     complain_at: Duration,
     failure: Option<String>,
 }
@@ -154,6 +156,7 @@ impl Cluster {
             peers_changed: false,
             started_at: now,
             tick_at: now,
+            trusts_ticks_at: now,
             complain_at: now,
             failure: None,
             rng,
@@ -187,6 +190,16 @@ impl Cluster {
         self.view().is_some_and(|(me, image)| image.is_live_as(me, self.boot.id))
     }
 
+    /// Registered, and the quorum has the voters that it can have: a site whose third node is ready
+    /// survives the loss of any one.
+    pub fn is_ready(&self) -> bool {
+        let is_promoting = |image: &Image| {
+            image.voters() < image.voters_wanted()
+                && image.members.values().all(|member| member.is_live)
+        };
+        self.is_registered() && !self.image().is_some_and(is_promoting)
+    }
+
     /// Whether no controller has been in reach for longer than an election takes.
     pub fn is_cut_off(&self, now: Duration) -> bool {
         self.leaderless_since.is_some_and(|since| now >= since + CUT_OFF_AFTER)
@@ -197,8 +210,13 @@ impl Cluster {
         self.quorum.as_ref().is_some_and(|quorum| quorum.leader().is_some() && !quorum.is_settled())
     }
 
-    pub fn is_surely_current(&self) -> bool {
-        self.is_registered()
+    /// Whether this node cannot have been fenced without knowing it. Ticks do not count a pause of
+    /// the process, so after one it takes the quorum's word only once that has had time to change.
+    pub fn is_surely_current(&self, now: Duration) -> bool {
+        let is_alone = self.image().is_some_and(|image| image.members.len() == 1);
+        let has_kept_time = now < self.tick_at + PAUSE && now >= self.trusts_ticks_at;
+        (is_alone || has_kept_time)
+            && self.is_registered()
             && self
                 .quorum
                 .as_ref()
@@ -313,6 +331,9 @@ impl Cluster {
         }
         self.drive_quorum(now, logs);
         if now >= self.tick_at {
+            if now >= self.tick_at + PAUSE {
+                self.trusts_ticks_at = now + CUT_OFF_AFTER;
+            }
             self.tick_at = now + TICK;
             self.tick(now, logs);
         }

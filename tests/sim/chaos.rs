@@ -1,0 +1,99 @@
+//! Random clusters under random faults. `PIPIT_SIM_SEEDS` sets how many seeds run, from
+//! `PIPIT_SIM_FIRST` on.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::site::Site;
+use crate::world::{ms, seconds};
+
+const DEFAULT_SEEDS: u64 = 200;
+
+fn inflict(site: &mut Site) {
+    let world = &mut site.world;
+    let (size, node) = (world.nodes.len(), world.rng.usize(..world.nodes.len()));
+    let (other, long) = (world.rng.usize(..size), world.now + world.jitter(seconds(12)));
+    let fault = world.rng.u8(..22);
+    log::debug!("fault {fault} on node {node} (and {other})");
+    match fault {
+        0 => world.kill(node),
+        1 => world.cut_power(node),
+        2 => world.stop(node),
+        3 => world.nodes[node].card.state().steps_left = Some(world.rng.u32(1..40)),
+        4 => (0..size).for_each(|node| world.cut_power(node)),
+        5 => (0..size)
+            .for_each(|node| world.nodes[node].card.state().steps_left = Some(world.rng.u32(1..8))),
+        6 => _ = world.blocked.insert((node, other)),
+        7 => world.blocked.extend((0..size).flat_map(|other| [(node, other), (other, node)])),
+        8 => world.blocked.extend((0..size).map(|other| (other, node))),
+        9 => world.blocked.clear(),
+        10 => world.network_delay = ms([1, 5, 50, 400][world.rng.usize(..4)]),
+        11 => world.nodes[node].card_stalled_until = long,
+        12 => world.nodes[node].paused_until = long.min(world.now + seconds(6)),
+        13 => world.nodes[node].card.state().fails_one_in = Some(world.rng.u32(2..30)),
+        14 => world.nodes[node].wall_offset_ms = world.rng.i64(0..4_000_000_000_000),
+        15 => {
+            world.cut_power(node);
+            world.start(node);
+        }
+        16 | 17 => (0..size).for_each(|node| world.start(node)),
+        18 => world.start(node),
+        _ => site.heal(),
+    }
+}
+
+fn run(seed: u64) -> u64 {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let size = [1, 2, 3, 3, 3, 3, 4, 5, 6, 7][rng.usize(..10)];
+    let mut site = Site::new(rng.u64(..), size);
+    site.create_topic("default", 2, -1, &[]);
+    site.load("default", 2);
+    let (factor, minimum) = (rng.i16(1..=size.min(5) as i16), rng.u8(1..=3).to_string());
+    site.create_topic("chosen", 1, factor, &[("min.insync.replicas", &minimum)]);
+    site.load("chosen", 1);
+    for _ in 0..rng.u8(8..24) {
+        inflict(&mut site);
+        let pause = site.world.jitter([ms(100), seconds(2), seconds(5)][rng.usize(..3)]);
+        site.run_for(pause);
+    }
+    site.finish();
+    site.world.digest()
+}
+
+#[test]
+fn no_seed_loses_duplicates_or_stalls() {
+    let setting =
+        |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
+    let first = setting("PIPIT_SIM_FIRST", 0);
+    let (next, end) = (AtomicU64::new(first), first + setting("PIPIT_SIM_SEEDS", DEFAULT_SEEDS));
+    let work = || {
+        let seeds = std::iter::from_fn(|| {
+            Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&seed| seed < end)
+        });
+        seeds
+            .filter(|&seed| {
+                std::panic::catch_unwind(|| run(seed))
+                    .inspect_err(|_| eprintln!("that was seed {seed}"))
+                    .is_err()
+            })
+            .take(3)
+            .collect::<Vec<_>>()
+    };
+    let failed: Vec<u64> = std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..std::thread::available_parallelism().unwrap().get())
+            .map(|_| scope.spawn(work))
+            .collect();
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+    assert_eq!(
+        failed, [0; 0],
+        "to replay a seed: PIPIT_SIM_FIRST=SEED PIPIT_SIM_SEEDS=1 PIPIT_SIM_LOG=1"
+    );
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let digests = || (0..6).map(run).collect::<Vec<_>>();
+    let first = digests();
+    assert_eq!(first, digests());
+    assert_ne!(first[0], first[1]);
+}

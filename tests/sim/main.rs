@@ -1,0 +1,12 @@
+//! The seeded simulator: the shipped core and store on a simulated clock, network and card.
+
+mod card;
+mod chaos;
+mod clients;
+mod history;
+mod logging;
+mod network;
+mod route;
+mod site;
+mod sockets;
+mod world;

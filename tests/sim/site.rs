@@ -1,0 +1,264 @@
+//! A cluster with topics and clients, and the checks that end every run.
+
+use std::time::Duration;
+
+use pipit::store::{Found, Pool, Wanted};
+use pipit::wire::batch::batches;
+use pipit::wire::ids::{LogId, NodeId};
+use pipit::wire::kafka::*;
+
+use crate::clients::{Client, Committer, Consumer, Producer};
+use crate::history::{History, Place};
+use crate::route::decode;
+use crate::world::{World, ms, seconds};
+
+const STEP: Duration = ms(20);
+/// Once faults end, everything must be well again within this.
+const PROGRESS: Duration = seconds(90);
+
+pub struct Site {
+    pub world: World,
+    pub history: History,
+    clients: Vec<Box<dyn Client>>,
+    places: Vec<Place>,
+    pub is_loaded: bool,
+}
+
+impl Site {
+    /// Started, formed and without topics.
+    pub fn new(seed: u64, size: usize) -> Self {
+        Self::of(World::new(seed, size))
+    }
+
+    pub fn of(world: World) -> Self {
+        crate::logging::start();
+        let mut site = Self {
+            world,
+            history: History::default(),
+            clients: Vec::new(),
+            places: Vec::new(),
+            is_loaded: true,
+        };
+        (0..site.world.nodes.len()).for_each(|node| site.world.start(node));
+        site.wait_for("the cluster to form", |site| site.trouble().is_none());
+        site
+    }
+
+    pub fn run_for(&mut self, duration: Duration) {
+        let end = self.world.now + duration;
+        while self.world.now < end {
+            crate::logging::set_time(self.world.now);
+            self.clients
+                .iter_mut()
+                .for_each(|client| client.step(&mut self.world, &mut self.history, self.is_loaded));
+            self.world.run_for(STEP);
+        }
+    }
+
+    /// Says how long it took.
+    pub fn wait_for(&mut self, what: &str, mut is_done: impl FnMut(&mut Self) -> bool) -> Duration {
+        let start = self.world.now;
+        while !is_done(self) {
+            assert!(
+                self.world.now < start + PROGRESS,
+                "no progress waiting for {what}: {:?}, {:?}",
+                self.trouble(),
+                self.unfinished()
+            );
+            self.run_for(STEP);
+        }
+        self.world.now - start
+    }
+
+    /// Sends one request to one node, and gives the reply.
+    pub fn ask<R: Request>(&mut self, node: usize, version: i16, request: &R) -> Vec<u8> {
+        let socket = self.world.open_socket(node).unwrap();
+        self.world.send(socket, version, request);
+        self.wait_for("a reply", |site| !site.world.sockets[&socket].replies.is_empty());
+        let reply = self.world.sockets[&socket].replies[0].clone();
+        self.world.close_socket(socket);
+        reply
+    }
+
+    /// A factor of -1 is the default.
+    pub fn create_topic(
+        &mut self,
+        name: &'static str,
+        partitions: i32,
+        factor: i16,
+        settings: &[(&str, &str)],
+    ) {
+        let configs = settings
+            .iter()
+            .map(|&(name, value)| ConfigEntry { name, value: Some(value) })
+            .collect();
+        let topic = CreatableTopic {
+            name,
+            num_partitions: partitions,
+            replication_factor: factor,
+            configs,
+            ..Default::default()
+        };
+        let reply = self.ask(
+            self.world.running()[0],
+            7,
+            &CreateTopicsRequest { topics: vec![topic], ..Default::default() },
+        );
+        assert_eq!(decode::<CreateTopicsResponse<'_>>(&reply, 7).topics[0].error_message, None);
+    }
+
+    /// Gives each partition two producers and two consumers, and the topic a group.
+    pub fn load(&mut self, name: &'static str, partitions: i32) {
+        for place in (0..partitions).map(|partition| (name, partition)) {
+            let id = 2 * self.places.len() as u32;
+            self.add_client(Producer::new(id, place, true));
+            self.add_client(Producer::new(id + 1, place, false));
+            self.add_client(Consumer::new(place, true, true));
+            self.add_client(Consumer::new(place, false, false));
+            self.places.push(place);
+        }
+        self.add_client(Committer::new(name, (name, 0)));
+    }
+
+    pub fn add_client(&mut self, client: impl Client + 'static) {
+        self.clients.push(Box::new(client));
+    }
+
+    pub fn log_id(&self, node: usize, (name, partition): Place) -> LogId {
+        LogId { topic: self.world.image(node).unwrap().topic_named(name).unwrap().0, partition }
+    }
+
+    pub fn partition(&self, node: usize, place: Place) -> &pipit::cluster::Partition {
+        self.world.image(node).unwrap().partition(self.log_id(node, place)).unwrap()
+    }
+
+    pub fn leader(&self, place: Place) -> usize {
+        self.partition(self.world.running()[0], place).leader.unwrap().0 as usize
+    }
+
+    pub fn controller(&self) -> Option<usize> {
+        let leads = |&node: &usize| {
+            self.world.broker(node).unwrap().cluster().controller_node()
+                == Some(NodeId(node as i32))
+        };
+        self.world.running().into_iter().find(leads)
+    }
+
+    /// Ends every fault and starts every node.
+    pub fn heal(&mut self) {
+        let world = &mut self.world;
+        world.blocked.clear();
+        world.network_delay = ms(2);
+        for index in 0..world.nodes.len() {
+            let mut card = world.nodes[index].card.state();
+            let is_dead = card.is_dead();
+            (card.steps_left, card.fails_one_in, card.is_read_only, card.foreign_bytes) =
+                (None, None, false, 0);
+            drop(card);
+            if is_dead {
+                world.cut_power(index);
+            }
+            world.start(index);
+        }
+    }
+
+    fn unfinished(&self) -> Option<String> {
+        self.clients.iter().find_map(|client| client.unfinished(&self.history))
+    }
+
+    /// What keeps the cluster from being whole, if anything.
+    pub fn trouble(&self) -> Option<String> {
+        for (index, node) in self.world.nodes.iter().enumerate() {
+            if !self.world.broker(index).is_some_and(|broker| broker.cluster().is_registered()) {
+                return Some(format!("node {index} is not registered ({:?})", node.failure));
+            }
+            if self.world.image(index) != self.world.image(0) {
+                return Some(format!("nodes 0 and {index} have different metadata"));
+            }
+        }
+        let image = self.world.image(0)?;
+        let voters = image.members.values().filter(|member| member.is_voter).count();
+        if voters != [1, 1, 1, 3, 3, 5][image.members.len().min(5)] {
+            return Some(format!("{voters} of {} nodes vote", image.members.len()));
+        }
+        let lacking = image.partitions().find(|(_, _, partition)| {
+            partition.in_sync.len() != partition.replicas.len() || partition.leader.is_none()
+        });
+        lacking.map(|(log, _, partition)| {
+            format!("{} is not in sync: {partition:?}", image.describe(log))
+        })
+    }
+
+    /// The batches with records that a node holds of a log, or `None` if any cannot be read.
+    pub fn stored(&self, node: usize, id: LogId) -> Option<Vec<(i64, u32)>> {
+        let log = self.world.broker(node)?.logs().get(id)?;
+        let (mut offset, mut found) = (log.summary.start, Vec::new());
+        while offset < log.summary.end {
+            let pieces = match log.find(id, Wanted::range(offset, log.summary.end, 1 << 20)) {
+                Found::Memory(pieces) => pieces,
+                Found::Disk(read) => vec![
+                    read.run(&self.world.nodes[node].card, &Pool::default(), &mut Vec::new())
+                        .ok()?
+                        .batches,
+                ],
+            };
+            offset = pieces.iter().flat_map(|piece| batches(piece)).last()?.end_offset();
+            let filled = pieces
+                .iter()
+                .flat_map(|piece| batches(piece))
+                .filter(|batch| batch.record_count() > 0);
+            found.extend(filled.map(|batch| (batch.base_offset(), crc32c::crc32c(batch.bytes()))));
+        }
+        Some(found)
+    }
+
+    fn unequal_replicas(&self) -> Option<String> {
+        let image = self.world.image(0)?;
+        let differs = |(id, topic, partition): &(
+            LogId,
+            &pipit::cluster::Topic,
+            &pipit::cluster::Partition,
+        )| {
+            let copies: Vec<_> =
+                partition.replicas.iter().map(|node| self.stored(node.0 as usize, *id)).collect();
+            // Each replica compacts in its own time.
+            let must_match = !topic.is_internal() && !topic.name.starts_with("compacted");
+            copies.iter().any(|copy| copy.is_none() || must_match && *copy != copies[0])
+        };
+        image.partitions().find(differs).map(|(id, ..)| image.describe(id))
+    }
+
+    /// Heals the site, lets the clients finish, reads everything anew and checks the history.
+    pub fn finish(&mut self) {
+        // A node that was told to stop may not have done so yet.
+        self.heal();
+        self.run_for(seconds(4));
+        self.wait_for("the cluster to heal", |site| {
+            site.heal();
+            site.trouble().is_none()
+        });
+        let healed_at = self.world.now;
+        self.is_loaded = true;
+        self.wait_for("new writes", |site| {
+            let recent =
+                site.history.acknowledged_at.iter().rev().take_while(|(time, _)| *time > healed_at);
+            site.places.iter().all(|place| recent.clone().any(|(_, written)| written == place))
+        });
+        self.is_loaded = false;
+        self.wait_for("the clients to finish", |site| site.unfinished().is_none());
+        self.places
+            .clone()
+            .into_iter()
+            .for_each(|place| self.add_client(Consumer::new(place, true, true)));
+        self.wait_for("everything to be read", |site| {
+            site.unfinished().is_none() && site.trouble().is_none()
+        });
+        self.wait_for("equal replicas", |site| {
+            site.run_for(ms(500));
+            site.unequal_replicas()
+                .inspect(|name| log::debug!("the replicas of {name} differ"))
+                .is_none()
+        });
+        self.history.check(|topic| topic.starts_with("compacted"));
+    }
+}
