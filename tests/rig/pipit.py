@@ -3,7 +3,8 @@
 import json
 import os
 import subprocess
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from rig.waiting import PATIENCE_SECONDS
 
 # How to run one build: its path, after an emulator and its flags if it needs one.
 Binary = Sequence[str]
+Settings = Mapping[str, object]
 
 
 def clean_env() -> dict[str, str]:
@@ -32,7 +34,7 @@ def new_secret(binary: Binary) -> str:
 
 
 class Node(Server):
-    """Without a secret it stands alone. With one it joins `join`, or else founds a cluster."""
+    """Without a secret it stands alone. With one it joins `join`, or else founds a cluster. Its log stays in `folder`, off any `volume`."""
 
     def __init__(
         self,
@@ -42,10 +44,12 @@ class Node(Server):
         secret: str | None = None,
         join: str | None = None,
         host: str = "127.0.0.1",
+        settings: Settings | None = None,
+        volume: Path | None = None,
     ) -> None:
         self.binary = binary
         self.node_id = node_id
-        self.data_dir = folder / f"data-{node_id}"
+        self.data_dir = (volume or folder) / f"data-{node_id}"
         self.peer_address = f"{host}:{reserve_port()}"
         address = f"{host}:{reserve_port()}"
         command = [*binary, "serve", "--data-dir", str(self.data_dir), "--node-id", str(node_id), "--listen", address]
@@ -55,6 +59,8 @@ class Node(Server):
             command += ["--peer-listen", self.peer_address, *(["--join", join] if join else ["--found"])]
         if host != "127.0.0.1":
             command += ["--set", "kafka.allow_anonymous=true"]
+        for key, value in (settings or {}).items():
+            command += ["--set", f"{key}={value}"]
         super().__init__(address, command, env, folder / f"pipit-{node_id}.log", ready=r"\bready\b")
 
     def switch_to(self, binary: Binary) -> None:
@@ -67,17 +73,28 @@ class Node(Server):
         report: dict[str, Any] = json.loads(run(self.binary, "inspect", str(self.data_dir), "--json"))
         return report
 
+    def inspect_copy(self) -> dict[str, Any] | None:
+        """A look at a running node, to wait on. The copy is not of one moment, so it may show problems, or be unreadable."""
+        with tempfile.TemporaryDirectory(dir=self.log.parent) as copy:
+            subprocess.run(["cp", "--recursive", f"{self.data_dir}/.", copy], stderr=subprocess.DEVNULL, check=False)
+            command = [*self.binary, "inspect", copy, "--json"]
+            output = subprocess.run(command, capture_output=True, env=clean_env(), timeout=PATIENCE_SECONDS, check=False).stdout
+        report: dict[str, Any] | None = json.loads(output) if output else None
+        return report
+
 
 class Cluster:
     """Brokers 101, 102 and 103, of which the first is the founder."""
 
-    def __init__(self, binaries: Sequence[Binary], folder: Path, hosts: Sequence[str]) -> None:
+    def __init__(
+        self, binaries: Sequence[Binary], folder: Path, hosts: Sequence[str], settings: Settings | None, volume: Path | None
+    ) -> None:
         self.folder = folder
         self.secret = new_secret(binaries[0])
         self.nodes: list[Node] = []
         for node_id, binary, host in zip((101, 102, 103), binaries, hosts, strict=True):
             join = self.nodes[0].peer_address if self.nodes else None
-            self.nodes.append(Node(binary, folder, node_id, self.secret, join, host))
+            self.nodes.append(Node(binary, folder, node_id, self.secret, join, host, settings, volume))
 
     def restart(self) -> None:
         """Starts all at once, since none need be ready before a majority is back."""
@@ -96,8 +113,14 @@ class Cluster:
 
 
 @contextmanager
-def running_cluster(binaries: Sequence[Binary], folder: Path, hosts: Sequence[str] = ("127.0.0.1",) * 3) -> Iterator[Cluster]:
-    cluster = Cluster(binaries, folder, hosts)
+def running_cluster(
+    binaries: Sequence[Binary],
+    folder: Path,
+    hosts: Sequence[str] = ("127.0.0.1",) * 3,
+    settings: Settings | None = None,
+    volume: Path | None = None,
+) -> Iterator[Cluster]:
+    cluster = Cluster(binaries, folder, hosts, settings, volume)
     try:
         for node in cluster.nodes:
             node.start()
@@ -107,10 +130,8 @@ def running_cluster(binaries: Sequence[Binary], folder: Path, hosts: Sequence[st
 
 
 @contextmanager
-def running_node(binary: Binary, folder: Path) -> Iterator[Node]:
-    node = Node(binary, folder)
-    try:
+def running_node(binary: Binary, folder: Path, settings: Settings | None = None, volume: Path | None = None) -> Iterator[Node]:
+    node = Node(binary, folder, settings=settings, volume=volume)
+    with node.killed_at_exit():
         node.start()
         yield node
-    finally:
-        node.kill()

@@ -2,7 +2,8 @@
 
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from rig.waiting import PATIENCE_SECONDS, wait_for
@@ -68,6 +69,13 @@ class Server:
         self.check_running()
         self.process.terminate()
         return self.process.wait(PATIENCE_SECONDS)
+
+    @contextmanager
+    def killed_at_exit(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self.kill()
 
     def kill(self) -> None:
         if self.running:

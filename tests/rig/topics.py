@@ -1,7 +1,7 @@
 """Metadata as one particular broker gives it, and making topics."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rig.waiting import wait_for
@@ -71,10 +71,11 @@ def wait_until_healthy(addresses: Sequence[str], topic: str) -> Metadata:
     return wait_for(f"all replicas of {topic} to be in sync", agreed)
 
 
-def create_topic(address: str, topic: str, partitions: int = -1, replicas: int = -1) -> None:
+def create_topic(address: str, topic: str, partitions: int = -1, replicas: int = -1, settings: Mapping[str, object] | None = None) -> None:
     """Makes a topic, by default of the broker's default shape, and waits until every broker knows it."""
     cluster = wait_for("a controller", lambda: known if (known := metadata(address)).controller in known.brokers else None)
-    new_topic = string(topic) + struct.pack(">ih", partitions, replicas) + array() + array()
+    configs = (string(name) + string(str(value)) for name, value in (settings or {}).items())
+    new_topic = string(topic) + struct.pack(">ih", partitions, replicas) + array() + array(*configs)
     with Connection(cluster.brokers[cluster.controller]) as connection:
         reader = connection.call(CREATE_TOPICS, 4, array(new_topic) + struct.pack(">i?", 60_000, False))
     _throttle = reader.integer(4)

@@ -11,8 +11,10 @@ T = TypeVar("T")
 
 PRODUCE = 0
 FETCH = 1
+LIST_OFFSETS = 2
 METADATA = 3
 CREATE_TOPICS = 19
+INIT_PRODUCER_ID = 22
 _CORRELATION_ID = 7
 
 
@@ -35,13 +37,13 @@ def request(api_key: int, version: int, body: bytes) -> bytes:
 
 class Reader:
     def __init__(self, data: bytes) -> None:
-        self._rest = data
+        self._rest = memoryview(data)
 
     def take(self, length: int) -> bytes:
         if length > len(self._rest):
             raise ValueError(f"the response is {length - len(self._rest)} bytes short")
         taken, self._rest = self._rest[:length], self._rest[length:]
-        return taken
+        return bytes(taken)
 
     def integer(self, length: int) -> int:
         return int.from_bytes(self.take(length), signed=True)

@@ -8,14 +8,18 @@ import pytest
 
 pytest.register_assert_rewrite("system.main_job", "system.records")
 
+from rig.card import Card, sd_card  # noqa: E402
 from rig.pipit import Binary, Cluster, Node, running_cluster, running_node  # noqa: E402
 from rig.server import tail  # noqa: E402
+from rig.volumes import new_image  # noqa: E402
 from system.records import generate_lines, read_lines  # noqa: E402
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--binaries", type=Path, required=True, help="the folder of builds that tests/run made")
     parser.addoption("--lines", type=Path, help="a file of lines for the main job, in place of generated readings")
+    parser.addoption("--cuts", type=int, default=5, help="how often the power-cut test cuts the power")
+    parser.addoption("--partition-mib", type=int, default=4096, help="the size that the big partition grows past")
 
 
 @pytest.fixture(scope="session")
@@ -68,6 +72,12 @@ def shared_cluster(long_lived_cluster: Cluster) -> Iterator[Cluster]:
     yield long_lived_cluster
     for member in long_lived_cluster.nodes:
         member.check_running()
+
+
+@pytest.fixture
+def card(tmp_path: Path) -> Iterator[Card]:
+    with new_image(tmp_path, 8 << 30) as image, sd_card(image) as mounted:
+        yield mounted
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """Writing and reading with librdkafka from inside a test, where the client is not what is being tested."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
@@ -28,13 +28,13 @@ def place_of(message: Message) -> Place:
 class Writer:
     """An idempotent producer with acks=all that remembers what was acknowledged, and where."""
 
-    def __init__(self, bootstrap: str, topic: str) -> None:
+    def __init__(self, bootstrap: str, topic: str, overrides: Mapping[str, str] | None = None) -> None:
         self.acknowledged: list[tuple[Place, Record]] = []
         self.sent = 0
         self._topic = topic
         # Small batches keep requests in flight for as long as there are records to send, so that a kill lands among them.
         settings = {"acks": "all", "enable.idempotence": "true", "batch.num.messages": "50", "reconnect.backoff.max.ms": "500"}
-        self._producer = Producer({"bootstrap.servers": bootstrap, **settings})
+        self._producer = Producer({"bootstrap.servers": bootstrap, **settings, **(overrides or {})})
 
     def send(self, records: Iterable[Record]) -> None:
         for key, value in records:
@@ -42,6 +42,10 @@ class Writer:
                 self.wait_for_acknowledged(self.sent - 25_000)
             self._producer.produce(self._topic, key=key, value=value, on_delivery=self._note)
             self.sent += 1
+
+    def unanswered(self) -> int:
+        self._producer.poll(0)
+        return self.sent - len(self.acknowledged)
 
     def wait_for_acknowledged(self, count: int) -> None:
         def reached() -> bool:
@@ -84,6 +88,14 @@ def read_log(bootstrap: str, topic: str) -> list[tuple[Place, Record]]:
 
         wait_for(f"the end of {topic}", finished, interval_seconds=0)
     return log
+
+
+def read_values(bootstrap: str, topic: str) -> dict[int, bytes]:
+    """The values in a topic of one partition, by offset."""
+    log = read_log(bootstrap, topic)
+    offsets = [offset for (_partition, offset), _record in log]
+    assert offsets == sorted(set(offsets))
+    return {offset: value for (_partition, offset), (_key, value) in log}
 
 
 def read(bootstrap: str, topic: str, at_least: int = 0) -> list[Record]:
