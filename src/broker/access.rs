@@ -57,7 +57,7 @@ impl Broker {
     pub(super) fn writable(&self, id: LogId) -> Result<(&Leader, &Log), ErrorCode> {
         let led = self.replicas.leader(id).zip(self.logs.get(id));
         match led {
-            Some(_) if self.logs.trouble().is_some() => Err(ErrorCode::KAFKA_STORAGE_ERROR),
+            Some(_) if self.logs.is_broken() => Err(ErrorCode::KAFKA_STORAGE_ERROR),
             Some(led) => Ok(led),
             None => Err(self.why_not_led(id)),
         }

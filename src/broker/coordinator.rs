@@ -18,9 +18,13 @@ use crate::wire::records::records;
 
 /// Enough to give each broker of a usual site one. The number can never change afterwards.
 pub const OFFSETS_PARTITIONS: u32 = 3;
+/// Small segments, so that little is left uncompacted to replay.
+pub const OFFSETS_SETTINGS: [(&str, &str); 2] =
+    [("cleanup.policy", "compact"), ("segment.bytes", "262144")];
 /// Longer than it takes to drop a slow follower, so only a write with no way forward runs out.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(15);
 const LOAD_BYTES: usize = 256 << 10;
+const RETRY_AFTER: Duration = Duration::from_millis(500);
 const GROUP_KEY: i8 = 0;
 
 /// The partitions of the offsets topic that this node leads.
@@ -32,6 +36,8 @@ pub struct Load {
     /// The next offset to replay, until the partition is active.
     next: Option<i64>,
     is_reading: bool,
+    /// After a read that failed.
+    pub retry_at: Option<Duration>,
 }
 
 impl group::Topics for Image {
@@ -161,8 +167,10 @@ impl Broker {
             self.coordinated.remove(&log.partition);
             if let Some(epoch) = epoch {
                 self.groups.begin_loading(log.partition);
-                self.coordinated
-                    .insert(log.partition, Load { log, epoch, next: Some(0), is_reading: false });
+                self.coordinated.insert(
+                    log.partition,
+                    Load { log, epoch, next: Some(0), is_reading: false, retry_at: None },
+                );
             }
         }
     }
@@ -171,16 +179,17 @@ impl Broker {
     fn load_groups(&mut self, partition: i32) {
         while let Some(load) = self.coordinated.get_mut(&partition).filter(|load| !load.is_reading)
         {
-            let Some((next, log)) = load.next.zip(self.logs.get(load.log)) else { return };
+            load.retry_at.take_if(|at| *at <= self.clock.now);
+            let next = load.next.filter(|_| load.retry_at.is_none());
+            let Some((next, log)) = next.zip(self.logs.get(load.log)) else { return };
             let summary = &log.summary;
-            if next.max(summary.start) >= summary.end {
+            let next = *load.next.insert(next.max(summary.start));
+            if next >= summary.end {
                 load.next = None;
                 return self.groups.finish_loading(partition, self.clock.now);
             }
-            match log.find(
-                load.log,
-                Wanted::range(next.max(summary.start), summary.watermark, LOAD_BYTES),
-            ) {
+            match log.find(load.log, Wanted::range(next, summary.watermark, LOAD_BYTES)) {
+                Found::Damaged { .. } => return,
                 Found::Memory(pieces) if pieces.is_empty() => return,
                 Found::Memory(pieces) => {
                     pieces.iter().for_each(|piece| self.replay(partition, piece))
@@ -207,11 +216,8 @@ impl Broker {
 
     pub(super) fn coordinator_read_done(&mut self, read: &Read, result: Result<Chunk, ReadError>) {
         let is_current = self.logs.accept(read, result.as_ref().ok());
-        let start = self.logs.get(read.log).map_or(0, |log| log.summary.start);
-        let is_awaited = |load: &&mut Load| {
-            load.log == read.log
-                && load.next.map(|next| next.max(start)) == Some(read.wanted.offset)
-        };
+        let is_awaited =
+            |load: &&mut Load| load.log == read.log && load.next == Some(read.wanted.offset);
         let Some(load) = self.coordinated.get_mut(&read.log.partition).filter(is_awaited) else {
             return;
         };
@@ -219,8 +225,7 @@ impl Broker {
         match result {
             _ if !is_current => {}
             Ok(chunk) => self.replay(read.log.partition, &chunk.batches),
-            // Groups that resume from older offsets are better than groups that never resume.
-            Err(_) => load.next = Some(read.segment_end()),
+            Err(_) => load.retry_at = Some(self.clock.now + RETRY_AFTER),
         }
     }
 

@@ -20,6 +20,7 @@ use crate::wire::kafka::*;
 /// Clients ask for 50 MiB by default. Larger replies are no faster, and each is held in memory.
 const REPLY_BYTES_MAX: usize = 2 << 20;
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
+const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 6;
 const READ_COMMITTED: i8 = 1;
 
 /// At most one for each connection.
@@ -49,6 +50,10 @@ struct Fetch {
 struct Pass {
     next_part: usize,
     bytes: usize,
+    /// Where the current part has got to, and the bytes that it has taken.
+    reached: Option<(i64, usize)>,
+    /// Some clients give up on a reply whose batches are all empty, as compaction leaves them.
+    has_record: bool,
     /// An error, or records left behind: waiting would bring nothing.
     is_conclusive: bool,
     is_reading: bool,
@@ -101,18 +106,42 @@ impl Fetches {
 }
 
 impl Fetch {
-    /// Gives the current part these records, and moves on.
-    fn take(&mut self, pieces: Vec<Bytes>) {
-        let part = &mut self.parts[self.pass.next_part];
-        let last = pieces.last().and_then(|piece| batches(piece).last());
-        let reached = last.map_or(part.asked.fetch_offset, |batch| batch.end_offset());
+    /// Gives the current part these records. It goes on in the next file or in memory, unless they
+    /// stop short of `source_end` for want of room.
+    fn take(&mut self, pieces: Vec<Bytes>, source_end: i64) {
+        let (part, pass) = (&mut self.parts[self.pass.next_part], &mut self.pass);
+        let Some(last) = pieces.last().and_then(|piece| batches(piece).last()) else {
+            return self.end_part();
+        };
+        let (reached, bytes) = (last.end_offset(), pieces.iter().map(Bytes::len).sum::<usize>());
+        let has_record = |piece: &Bytes| batches(piece).any(|batch| batch.record_count() > 0);
+        pass.has_record = pass.has_record || pieces.iter().any(has_record);
+        pass.bytes += bytes;
+        pass.reached = Some((reached, pass.reached.map_or(0, |(_, before)| before) + bytes));
+        part.pieces.extend(pieces);
+        if reached >= part.answer.high_watermark || pass.has_record && reached < source_end {
+            self.end_part();
+        }
+    }
+
+    fn end_part(&mut self) {
+        let part = &self.parts[self.pass.next_part];
+        let reached =
+            self.pass.reached.take().map_or(part.asked.fetch_offset, |(offset, _)| offset);
         self.pass.is_conclusive |= reached < part.answer.high_watermark;
-        self.pass.bytes += pieces.iter().map(Bytes::len).sum::<usize>();
-        part.pieces = pieces;
         self.pass.next_part += 1;
     }
 
-    fn fail(&mut self, error_code: ErrorCode, hint: Option<LeaderIdAndEpoch>) {
+    /// The records that the part already has are still good.
+    fn fail(&mut self, mut error_code: ErrorCode, hint: Option<LeaderIdAndEpoch>) {
+        if self.pass.reached.is_some() {
+            return self.end_part();
+        }
+        if error_code == ErrorCode::KAFKA_STORAGE_ERROR
+            && self.to.version < FIRST_VERSION_WITH_STORAGE_ERROR
+        {
+            error_code = ErrorCode::NOT_LEADER_OR_FOLLOWER;
+        }
         let current_leader = hint.unwrap_or_default();
         self.parts[self.pass.next_part].answer = FetchPartitionResponse {
             error_code,
@@ -174,8 +203,10 @@ impl Broker {
     fn gather(&mut self, mut fetch: Fetch) {
         while let Some(part) = fetch.parts.get_mut(fetch.pass.next_part) {
             let room = fetch.max_bytes.saturating_sub(fetch.pass.bytes);
-            match self.look(part, room, fetch.pass.bytes == 0) {
-                Ok(Found::Memory(pieces)) => fetch.take(pieces),
+            let is_first = !fetch.pass.has_record && fetch.pass.bytes < REPLY_BYTES_MAX;
+            match self.look(part, fetch.pass.reached, room, is_first) {
+                Ok(Found::Memory(pieces)) => fetch.take(pieces, i64::MIN),
+                Ok(Found::Damaged { .. }) => fetch.fail(ErrorCode::KAFKA_STORAGE_ERROR, None),
                 Ok(Found::Disk(read)) => {
                     self.start(Task::Read(Reader::Fetch(fetch.to), read));
                     fetch.pass.is_reading = true;
@@ -202,8 +233,15 @@ impl Broker {
     }
 
     /// The first batch of a reply is given whatever its size, or a consumer could never pass it.
-    fn look(&self, part: &mut Part, room: usize, is_first: bool) -> Result<Found, ErrorCode> {
-        let (id, offset) = (part.log?, part.asked.fetch_offset);
+    fn look(
+        &self,
+        part: &mut Part,
+        reached: Option<(i64, usize)>,
+        room: usize,
+        is_first: bool,
+    ) -> Result<Found, ErrorCode> {
+        let (id, (offset, taken_bytes)) =
+            (part.log?, reached.unwrap_or((part.asked.fetch_offset, 0)));
         let readable = self.readable(id, part.asked.current_leader_epoch)?;
         let summary = &readable.log.summary;
         if offset > summary.end && !self.is_surely_leading(id) {
@@ -216,7 +254,8 @@ impl Broker {
         let answer = &mut part.answer;
         (answer.high_watermark, answer.last_stable_offset) = (summary.watermark, summary.watermark);
         answer.log_start_offset = summary.start;
-        let max_bytes = room.min(part.asked.partition_max_bytes.max(0) as usize);
+        let max_bytes =
+            room.min((part.asked.partition_max_bytes.max(0) as usize).saturating_sub(taken_bytes));
         // What is left of a nearly full reply is not worth a visit to the card.
         let is_full = !is_first && room < REPLY_BYTES_MAX / 64;
         Ok(
@@ -244,7 +283,7 @@ impl Broker {
         fetch.pass.is_reading = false;
         match result {
             _ if !is_current => {}
-            Ok(chunk) => fetch.take(vec![chunk.batches]),
+            Ok(chunk) => fetch.take(vec![chunk.batches], read.end()),
             Err(_) => fetch.fail(ErrorCode::KAFKA_STORAGE_ERROR, None),
         }
         self.gather(fetch);

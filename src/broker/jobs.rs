@@ -1,9 +1,9 @@
 //! Work that is too slow for the network thread: reading the card, and decompressing.
 
 use super::produce::Checking;
+use crate::replica::Recipient;
 use crate::store::{Chunk, Disk, Pool, Read, ReadError};
 use crate::wire::batch::batches;
-use crate::wire::ids::NodeId;
 use crate::wire::kafka::ReplyTo;
 use crate::wire::records::records;
 
@@ -16,7 +16,7 @@ pub struct Finished(pub(super) Outcome);
 /// Who a read is for.
 #[derive(Clone, Copy)]
 pub(super) enum Reader {
-    Follower(NodeId),
+    Replica(Recipient),
     Fetch(ReplyTo),
     Search(ReplyTo),
     Coordinator,

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Broker;
+use super::coordinator::{OFFSETS_PARTITIONS, OFFSETS_SETTINGS};
 use crate::cluster::{Image, Partition, Topic, check_name};
 use crate::group::OFFSETS_TOPIC;
 use crate::wire::ids::{LogId, NodeId, TopicId};
@@ -56,10 +57,9 @@ impl Broker {
 
     /// The request that makes a topic with every default.
     pub(super) fn default_topic(&mut self, name: &str) -> peer::Request {
-        let partitions = if name == OFFSETS_TOPIC {
-            Some(super::coordinator::OFFSETS_PARTITIONS)
-        } else {
-            self.settings.default_partitions
+        let (partitions, settings) = match name {
+            OFFSETS_TOPIC => (Some(OFFSETS_PARTITIONS), &OFFSETS_SETTINGS[..]),
+            _ => (self.settings.default_partitions, &[][..]),
         };
         peer::Request::CreateTopic(Box::new(peer::NewTopic {
             id: TopicId::random(&mut self.rng),
@@ -67,7 +67,7 @@ impl Broker {
             partitions,
             factor: None,
             assignments: Vec::new(),
-            settings: Vec::new(),
+            settings: settings.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
             only_asking: false,
         }))
     }
@@ -95,8 +95,10 @@ impl Broker {
             Some([]) if to.version == 0 => image.topics().map(describe).collect(),
             Some(asked) => {
                 let mut seen = BTreeSet::new();
-                let distinct =
-                    asked.iter().filter(|asked| seen.insert((asked.name, asked.topic_id)));
+                // An id decides, whatever name comes with it, so each topic is described twice at most.
+                let distinct = asked.iter().filter(|asked| {
+                    seen.insert((asked.name.filter(|_| asked.topic_id == [0; 16]), asked.topic_id))
+                });
                 let answer = |asked: &MetadataRequestTopic<'_>| {
                     let (name, id) = (
                         asked.name.unwrap_or_default(),

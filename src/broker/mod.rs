@@ -9,6 +9,7 @@ mod addresses;
 mod commit_waits;
 mod connections;
 mod coordinator;
+mod deletions;
 mod fetch;
 mod forwarding;
 mod jobs;
@@ -29,7 +30,7 @@ use crate::cluster::{Cluster, ClusterSettings, LinkId, LinkOutput, News};
 pub use crate::group::Clock;
 use crate::group::{self, Groups};
 use crate::replica::{self, Replicas};
-use crate::store::{Chunk, Command, Event, Logs, Pool, Read, ReadError, Recovered};
+use crate::store::{Chunk, Command, Event, Logs, Pool, Read, ReadError, Recovered, Trouble};
 use crate::wire::kafka::{ApiKey, BadRequest, ReplyTo, RequestHeader, write_api_versions};
 use crate::wire::peer::{Endpoints, Request};
 
@@ -45,6 +46,7 @@ pub struct BrokerSettings {
     pub default_partitions: Option<u32>,
     pub cluster: ClusterSettings,
     pub groups: group::Settings,
+    pub replicas: replica::Settings,
 }
 
 pub struct Broker {
@@ -61,6 +63,7 @@ pub struct Broker {
     produces: produce::Produces,
     fetches: fetch::Fetches,
     lookups: BTreeMap<ReplyTo, offsets::Lookup>,
+    deletions: BTreeMap<ReplyTo, deletions::Deletion>,
     forwarded: forwarding::Forwarded,
     jobs: Vec<Job>,
     trim_at: Option<Duration>,
@@ -109,6 +112,7 @@ impl Default for BrokerSettings {
             default_partitions: None,
             cluster: ClusterSettings::default(),
             groups: group::Settings::default(),
+            replicas: replica::Settings::default(),
         }
     }
 }
@@ -117,7 +121,7 @@ impl Broker {
     /// Fails, with the cause and the way out, if the settings do not fit what was recovered.
     pub fn new(
         clock: Clock,
-        settings: BrokerSettings,
+        mut settings: BrokerSettings,
         endpoints: Endpoints,
         mut recovered: Recovered,
         pool: Pool,
@@ -125,7 +129,11 @@ impl Broker {
     ) -> Result<Self, String> {
         let mut rng = fastrand::Rng::with_seed(seed);
         let notes = std::mem::take(&mut recovered.notes);
+        recovered.problems.iter().for_each(|problem| log::error!("{problem}"));
+        settings.cluster.listens_first =
+            settings.cluster.has_secret && !recovered.problems.is_empty();
         let mut logs = Logs::new(recovered, pool.clone());
+        logs.set_time(clock.now);
         let cluster = Cluster::new(
             clock.now,
             settings.cluster.clone(),
@@ -136,18 +144,20 @@ impl Broker {
         )?;
         Ok(Self {
             groups: Groups::new(settings.groups),
+            replicas: Replicas::new(settings.replicas, &logs),
             settings,
             clock,
             rng,
             logs,
             cluster,
-            replicas: Replicas::default(),
+
             coordinated: BTreeMap::new(),
             connections: connections::Connections::new(pool),
             commit_waits: Default::default(),
             produces: Default::default(),
             fetches: Default::default(),
             lookups: BTreeMap::new(),
+            deletions: BTreeMap::new(),
             forwarded: Default::default(),
             jobs: Vec::new(),
             trim_at: None,
@@ -158,6 +168,12 @@ impl Broker {
     /// To be called before each group of inputs. `now` never goes back.
     pub fn set_clock(&mut self, clock: Clock) {
         self.clock = clock;
+        self.logs.set_time(clock.now);
+    }
+
+    /// To be called every so often, with whether the kernel calls the date synchronised.
+    pub fn date_checked(&mut self, is_synchronised: bool) {
+        self.logs.set_date(is_synchronised.then_some(self.clock.wall_ms));
     }
 
     pub fn cluster(&self) -> &Cluster {
@@ -208,10 +224,15 @@ impl Broker {
             ApiKey::ListOffsets => self.list_offsets(to, header.body(body)?),
             ApiKey::OffsetForLeaderEpoch => self.offset_for_leader_epoch(to, &header.body(body)?),
             ApiKey::InitProducerId => self.init_producer_id(to, &header.body(body)?),
+            // The client then asks a node that knows who leads now.
+            ApiKey::Metadata if self.cluster.is_stuck(&self.logs) => {
+                self.connections.close(connection)
+            }
             ApiKey::Metadata => self.metadata(to, &header.body(body)?, body),
             ApiKey::DescribeCluster => self.describe_cluster(to, &header.body(body)?),
             ApiKey::CreateTopics => self.create_topics(to, &header.body(body)?, body),
             ApiKey::DeleteTopics => self.delete_topics(to, &header.body(body)?, body),
+            ApiKey::DeleteRecords => self.delete_records(to, &header.body(body)?),
             ApiKey::FindCoordinator => self.find_coordinator(to, &header.body(body)?, body),
             api if Groups::serves(api) => self.group_request(to, &header, body)?,
             api => return Err(BadRequest::UnknownApi(api as i16)),
@@ -230,9 +251,14 @@ impl Broker {
 
     pub fn store_event(&mut self, event: Event) {
         match &event {
-            Event::Trouble(Some(cause)) => log::error!(
+            Event::Trouble(Some(Trouble { cause, .. })) => log::error!(
                 "cannot write to the data folder ({cause}); writes are refused until it works again"
             ),
+            Event::Lost { log, offsets } => self
+                .cluster
+                .image()
+                .into_iter()
+                .for_each(|image| replica::report_loss(image, *log, offsets)),
             Event::Trouble(None) => log::info!("the data folder takes writes again"),
             _ => {}
         }
@@ -254,18 +280,16 @@ impl Broker {
     }
 
     fn read_done(&mut self, reader: Reader, read: &Read, result: Result<Chunk, ReadError>) {
-        if let Err(error) = &result
-            && self.logs.accept(read, None)
-        {
-            log::error!("cannot read {}: {error}", read.path());
+        if result.is_err() && self.logs.accept(read, None) {
+            self.logs.suspect(read);
         }
         match reader {
             Reader::Fetch(to) => self.fetch_read_done(to, read, result),
             Reader::Search(to) => self.search_read_done(to, read, result),
             Reader::Coordinator => self.coordinator_read_done(read, result),
-            Reader::Follower(node) => {
+            Reader::Replica(recipient) => {
                 replicate(self.clock.now, &mut self.cluster, &mut self.logs, |context| {
-                    self.replicas.read_done(context, node, read, result);
+                    self.replicas.read_done(context, recipient, read, result);
                 })
             }
         }
@@ -289,7 +313,9 @@ impl Broker {
             self.expire_waits();
             self.poll_groups();
             self.poll_replicas();
+            self.wants_poll |= !self.replicas.changed.is_empty();
         }
+        self.poll_deletions();
         self.poll_fetches();
         if self.cluster.view().is_some() && !self.logs.is_busy() && !self.cluster.is_catching_up() {
             self.connections.resume_all();
@@ -311,10 +337,14 @@ impl Broker {
 
     fn take_news(&mut self, News { touched, peers_changed, finished }: News) {
         if self.cluster.view().is_none() && touched.everything {
-            self.replicas.resign();
+            self.replicas.resign(&self.logs);
             self.connections.close_all();
         }
+        let doubt = self.cluster.take_doubt(&mut self.logs);
         replicate(self.clock.now, &mut self.cluster, &mut self.logs, |context| {
+            if let Some(doubt) = doubt {
+                self.replicas.settle_doubt(context, doubt);
+            }
             if peers_changed || touched.everything {
                 self.replicas.peers_changed(context);
             }
@@ -334,8 +364,8 @@ impl Broker {
         replicate(self.clock.now, &mut self.cluster, &mut self.logs, |context| {
             self.replicas.poll(context)
         });
-        for (node, read) in std::mem::take(&mut self.replicas.reads) {
-            self.start(Task::Read(Reader::Follower(node), read));
+        for (recipient, read) in std::mem::take(&mut self.replicas.reads) {
+            self.start(Task::Read(Reader::Replica(recipient), read));
         }
         let changes = std::mem::take(&mut self.replicas.proposals);
         if let Some((leader, _)) = self.cluster.view().filter(|_| !changes.is_empty()) {
@@ -352,6 +382,8 @@ impl Broker {
             self.groups.next_deadline(),
             self.fetches.next_deadline(),
             self.commit_waits.earliest,
+            self.deletions.values().map(|deletion| deletion.deadline).min(),
+            self.coordinated.values().filter_map(|load| load.retry_at).min(),
             self.trim_at,
         ];
         deadlines.into_iter().flatten().min()

@@ -130,6 +130,7 @@ impl Broker {
             id,
             Wanted { min_timestamp: timestamp, ..Wanted::range(offset, summary.watermark, 0) },
         ) {
+            Found::Damaged { .. } => Err(ErrorCode::KAFKA_STORAGE_ERROR),
             Found::Disk(read) => Ok(Step::Run(Task::Read(Reader::Search(to), read))),
             Found::Memory(mut pieces) => match pieces.pop() {
                 Some(batch) => Ok(Step::Run(Task::Search { to, batch, offset, timestamp })),

@@ -4,6 +4,7 @@
 //! then enter their logs, and with `acks=all` the reply waits for each log's watermark.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -18,20 +19,31 @@ use crate::wire::kafka::*;
 use crate::wire::records::{self, Rules};
 
 const ACKS_ALL: i16 = -1;
+const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 4;
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
 /// A producer retries well within this, or has given the batch up.
 const REFUSAL_MEMORY: Duration = Duration::from_secs(30);
 const REFUSALS_MAX: usize = 4096;
+const TOO_FEW_IN_SYNC: &str =
+    "fewer replicas are in sync than min.insync.replicas; start the brokers that are down";
+const NO_ROOM: &str = "the broker's storage is full or failing; free some space, delete records or raise storage.max_size";
 
 #[derive(Default)]
 pub struct Produces {
-    /// The reply as it will be if all goes well, and how many of its partitions still wait.
-    waiting: BTreeMap<ReplyTo, (Vec<u8>, usize)>,
+    waiting: BTreeMap<ReplyTo, Waiting>,
     /// Batches that were turned away, by producer, epoch, topic name or id, and partition. A log
     /// takes any sequence from a producer that it does not know, and must not take the batch that
     /// was in flight behind such a one.
     refusals: BTreeMap<(i64, i16, u32, i32), (i32, Duration)>,
+}
+
+struct Waiting {
+    /// The reply as it will be if all goes well.
+    frame: Vec<u8>,
+    waits: usize,
+    /// By the partition's place in the request.
+    failures: BTreeMap<u32, (LogId, ErrorCode)>,
 }
 
 #[derive(Clone, Copy)]
@@ -154,7 +166,7 @@ impl Broker {
         }
         let rules = Rules {
             max_batch_bytes: topic.settings.max_batch_bytes(),
-            compacted: false,
+            compacted: topic.settings.compacts(),
             zstd_allowed: version >= FIRST_VERSION_WITH_ZSTD,
         };
         Ok((LogId { topic: id, partition: 0 }, rules))
@@ -187,6 +199,7 @@ impl Broker {
                     }
                     Err(failure) => {
                         self.fail_partition(
+                            to,
                             &mut answer,
                             part.target.ok().map(|(log, _)| log),
                             failure,
@@ -208,7 +221,8 @@ impl Broker {
             0 => self.connections.reply_frame(to, Vec::new()),
             _ if waits == 0 => self.connections.reply_frame(to, self.produce_frame(to, response)),
             _ => {
-                self.produces.waiting.insert(to, (self.produce_frame(to, response), waits));
+                let (frame, failures) = (self.produce_frame(to, response), BTreeMap::new());
+                self.produces.waiting.insert(to, Waiting { frame, waits, failures });
                 self.connections.release(to);
             }
         }
@@ -230,28 +244,11 @@ impl Broker {
                 crc32c::crc32c_append(crc32c::crc32c(&topic.topic_id), topic.name.as_bytes());
             (batch.producer_id(), batch.producer_epoch(), topic, data.index)
         };
+        let overtakes = !self.produces.refusals.is_empty()
+            && self.produces.overtakes(sender(), batch.base_sequence(), self.clock.now);
         let result = part.target.and_then(|(log, _)| {
-            let (leader, summary) = self.writable(log).map(|(leader, log)| (leader, &log.summary))?;
-            let (epoch, next_offset) = (leader.epoch, summary.end);
-            let offsets = |base| (log, base..base + i64::from(batch.last_offset_delta()) + 1);
-            if batch.is_transactional() {
-                return Err(Failure(ErrorCode::INVALID_TXN_STATE, Some("pipit does not support transactions")));
-            }
-            if acks == ACKS_ALL && !leader.has_min_in_sync() {
-                return Err(Failure(ErrorCode::NOT_ENOUGH_REPLICAS, Some("fewer replicas are in sync than min.insync.replicas; start the brokers that are down")));
-            }
-            match summary.judge(batch) {
-                Sequencing::Retry { base_offset } => return Ok(offsets(base_offset)),
-                Sequencing::Fenced => return Err(ErrorCode::INVALID_PRODUCER_EPOCH.into()),
-                Sequencing::Next => {}
-                Sequencing::Stranger if !self.produces.overtakes(sender(), batch.base_sequence(), self.clock.now) => {}
-                // The batches in between may have gone to a successor that this node has not heard of.
-                Sequencing::OutOfOrder if !self.is_surely_leading(log) => return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into()),
-                Sequencing::Stranger | Sequencing::OutOfOrder => return Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER.into()),
-            }
-            self.logs.append(log, batch, epoch);
-            self.replicas.appended(self.clock.now, log);
-            Ok(offsets(next_offset))
+            let base = self.append_batch(log, batch, acks, overtakes)?;
+            Ok((log, base..base + i64::from(batch.last_offset_delta()) + 1))
         });
         if batch.producer_id() >= 0
             && result.as_ref().is_err_and(|failure| failure.0.is_retriable())
@@ -261,12 +258,57 @@ impl Broker {
         result
     }
 
+    /// Gives the batch's base offset. `overtakes` says that an earlier one was turned away.
+    fn append_batch(
+        &mut self,
+        id: LogId,
+        batch: Batch<'_>,
+        acks: i16,
+        overtakes: bool,
+    ) -> Result<i64, Failure> {
+        let (leader, log) = self.writable(id)?;
+        let (epoch, base_offset) = (leader.epoch, log.summary.end);
+        if batch.is_transactional() {
+            return Err(Failure(
+                ErrorCode::INVALID_TXN_STATE,
+                Some("pipit does not support transactions"),
+            ));
+        }
+        if acks == ACKS_ALL && !leader.has_min_in_sync() {
+            return Err(Failure(ErrorCode::NOT_ENOUGH_REPLICAS, Some(TOO_FEW_IN_SYNC)));
+        }
+        match log.summary.judge(batch) {
+            Sequencing::Retry { base_offset } => return Ok(base_offset),
+            Sequencing::Fenced => return Err(ErrorCode::INVALID_PRODUCER_EPOCH.into()),
+            Sequencing::Next => {}
+            Sequencing::Stranger if !overtakes => {}
+            // The batches in between may have gone to a successor that this node has not heard of.
+            Sequencing::OutOfOrder if !self.is_surely_leading(id) => {
+                return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into());
+            }
+            Sequencing::Stranger | Sequencing::OutOfOrder => {
+                return Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER.into());
+            }
+        }
+        if self.logs.is_full() {
+            self.replicas.want_room();
+            return Err(Failure(ErrorCode::KAFKA_STORAGE_ERROR, Some(NO_ROOM)));
+        }
+        self.logs.append(id, batch, epoch);
+        self.replicas.appended(self.clock.now, id);
+        Ok(base_offset)
+    }
+
     fn fail_partition(
         &self,
+        to: ReplyTo,
         answer: &mut PartitionProduceResponse<'_>,
         log: Option<LogId>,
-        Failure(code, message): Failure,
+        Failure(mut code, message): Failure,
     ) {
+        if code == ErrorCode::KAFKA_STORAGE_ERROR && to.version < FIRST_VERSION_WITH_STORAGE_ERROR {
+            code = ErrorCode::NOT_LEADER_OR_FOLLOWER;
+        }
         (answer.error_code, answer.error_message, answer.base_offset) =
             (code, message.map(Into::into), -1);
         answer.current_leader = log.and_then(|log| self.leader_hint(log, code)).unwrap_or_default();
@@ -285,24 +327,29 @@ impl Broker {
         log: LogId,
         result: Result<(), ErrorCode>,
     ) {
-        let Some((mut frame, waits)) = self.produces.waiting.remove(&to) else { return };
-        if let Err(code) = result
-            && let Ok((_, mut response)) =
-                read_response::<ProduceResponse<'_>>(&frame[4..], to.version)
-        {
-            let mut answers =
-                response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
-            if let Some(answer) = answers.nth(place as usize) {
-                self.fail_partition(answer, Some(log), code.into());
-            }
-            frame = self.produce_frame(to, response);
-        } else if result.is_err() {
+        let Entry::Occupied(mut entry) = self.produces.waiting.entry(to) else { return };
+        let waiting = entry.get_mut();
+        waiting.failures.extend(result.err().map(|code| (place, (log, code))));
+        waiting.waits -= 1;
+        if waiting.waits > 0 {
+            return;
+        }
+        let Waiting { frame, failures, .. } = entry.remove();
+        if failures.is_empty() {
+            return self.connections.reply_frame(to, frame);
+        }
+        let Ok((_, mut response)) = read_response::<ProduceResponse<'_>>(&frame[4..], to.version)
+        else {
             return self.connections.close(to.connection);
+        };
+        let answers =
+            response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
+        for (answer, place) in answers.zip(0..) {
+            if let Some(&(log, code)) = failures.get(&place) {
+                self.fail_partition(to, answer, Some(log), code.into());
+            }
         }
-        match waits {
-            1 => self.connections.reply_frame(to, frame),
-            _ => drop(self.produces.waiting.insert(to, (frame, waits - 1))),
-        }
+        self.connections.reply_frame(to, self.produce_frame(to, response));
     }
 
     /// Ids are random, so they need no controller and survive the cloning of a card.

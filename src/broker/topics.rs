@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Broker, milliseconds};
+use crate::cluster::{TopicSettings, check_name};
 use crate::group::OFFSETS_TOPIC;
 use crate::wire::ids::{NodeId, TopicId};
 use crate::wire::kafka::*;
@@ -96,9 +97,9 @@ impl Broker {
         );
     }
 
-    fn new_topic(
+    fn new_topic<'a>(
         &mut self,
-        topic: &CreatableTopic<'_>,
+        topic: &CreatableTopic<'a>,
         only_asking: bool,
     ) -> Result<peer::Request, Refusal> {
         if topic.name == OFFSETS_TOPIC {
@@ -107,13 +108,17 @@ impl Broker {
                 "the broker makes its internal topics itself",
             ));
         }
-        let setting = |entry: &ConfigEntry<'_>| match entry.value {
-            Some(value) => Ok((entry.name.to_owned(), value.to_owned())),
+        check_name(topic.name)?;
+        let setting = |entry: &ConfigEntry<'a>| match entry.value {
+            Some(value) => Ok((entry.name, value)),
             None => Err(Refusal::new(
                 ErrorCode::INVALID_CONFIG,
                 format!("the setting {:?} needs a value", entry.name),
             )),
         };
+        // Checked here too, so that what goes to the controller is small.
+        let settings =
+            TopicSettings::of(topic.configs.iter().map(setting).collect::<Result<Vec<_>, _>>()?)?;
         // -1 asks for the default. Other negative numbers are refused like 0.
         let partitions = (topic.num_partitions != -1).then(|| topic.num_partitions.max(0) as u32);
         Ok(peer::Request::CreateTopic(Box::new(NewTopic {
@@ -123,7 +128,7 @@ impl Broker {
             factor: (topic.replication_factor != -1)
                 .then(|| topic.replication_factor.max(0) as u16),
             assignments: assignments(topic)?,
-            settings: topic.configs.iter().map(setting).collect::<Result<_, _>>()?,
+            settings: settings.given().map(|(name, value)| (name.into(), value.into())).collect(),
             only_asking,
         })))
     }

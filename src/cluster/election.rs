@@ -41,6 +41,14 @@ impl Partition {
         }
     }
 
+    /// For a replica that may have lost records: it counts for nothing, unless no better copy exists.
+    pub fn distrust(&mut self, node: NodeId) {
+        if !self.depends_on(node) {
+            self.drop_from_sync(|other| other == node);
+            self.eligible.retain(|&other| other != node);
+        }
+    }
+
     /// With the minimum met the watermark moves again, past what eligible replicas hold.
     pub fn settle_eligible(&mut self) {
         if self.in_sync.len() >= usize::from(self.min_in_sync) {

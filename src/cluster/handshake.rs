@@ -1,9 +1,11 @@
 //! Deciding, from its hello, whether a peer that holds the cluster's secret may have a link.
 
+use std::cmp::Ordering;
 use std::time::Duration;
 
 use super::Cluster;
 use super::links::{LinkId, Target};
+use crate::store::Logs;
 use crate::wire::peer::{Boot, FORMAT_LEVEL, Hello, Message, PROTOCOL_VERSION, Rejection};
 
 /// A peer that is refused for what it is will not have changed a moment later.
@@ -67,7 +69,13 @@ impl Cluster {
         self.links.close(link);
     }
 
-    pub(super) fn hello_received(&mut self, now: Duration, link: LinkId, frame: &[u8]) {
+    pub(super) fn hello_received(
+        &mut self,
+        now: Duration,
+        link: LinkId,
+        frame: &[u8],
+        logs: &mut Logs,
+    ) {
         let Ok((PROTOCOL_VERSION, hello)) = postcard::from_bytes::<(u16, Hello)>(frame) else {
             return self.refuse(
                 now,
@@ -77,6 +85,13 @@ impl Cluster {
         };
         if let Some(reason) = self.objection(&hello) {
             return self.refuse(now, link, reason);
+        }
+        let marks = hello.cluster.zip(self.image().map(|image| image.mark));
+        match marks.map(|(theirs, ours)| theirs.incarnation.cmp(&ours.incarnation)) {
+            Some(Ordering::Greater) => return self.outlived(logs),
+            // It has this node's hello, and will come back as an applicant.
+            Some(Ordering::Less) => return self.links.close(link),
+            _ => {}
         }
         if let Some(rejection) = self.rejection(&hello) {
             self.links.send_on(link, &Message::Rejected(rejection));
@@ -89,15 +104,13 @@ impl Cluster {
 
     fn objection(&self, hello: &Hello) -> Option<&'static str> {
         let theirs = hello.cluster?;
-        let ours = self.image().map(|image| image.mark);
+
         if self.identity.cluster.is_some_and(|id| id != theirs.id) {
             Some(
                 "belongs to another cluster than this data folder; to join that one, start with a blank folder",
             )
         } else if theirs.format_level > FORMAT_LEVEL {
             Some("uses a newer format level; upgrade pipit here")
-        } else if ours.is_some_and(|ours| ours.incarnation != theirs.incarnation) {
-            Some("belongs to another incarnation of this cluster")
         } else {
             None
         }

@@ -22,7 +22,7 @@ const ASK_EVERY: Duration = Duration::from_millis(500);
 const FOUND_AFTER: Duration = Duration::from_secs(2);
 /// A card that was just swapped must outwait its predecessor's session, and a change of controller.
 const DUPLICATE_PATIENCE: Duration = Duration::from_secs(4);
-const KNOWN_MEMBERS_MAX: usize = 32;
+
 const REMIND_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
@@ -34,6 +34,12 @@ pub struct Joining {
     remind_at: Option<Duration>,
     met_member: bool,
     duplicate_since: Option<Duration>,
+}
+
+impl Joining {
+    pub fn after(identity_written: Option<Ticket>) -> Self {
+        Self { identity_written, ..Self::default() }
+    }
 }
 
 impl Identity {
@@ -62,7 +68,8 @@ impl Cluster {
             .collect();
         let joining = &mut self.joining;
         joining.met_member |= !members.is_empty();
-        let has_listened = self.settings.seeds.is_empty() || now >= self.started_at + FOUND_AFTER;
+        let listens = self.settings.listens_first || !self.settings.seeds.is_empty();
+        let has_listened = !listens || now >= self.started_at + FOUND_AFTER;
         let may_found =
             self.settings.may_found && joining.identity_written.is_none() && !joining.met_member;
         if may_found && has_listened {
@@ -107,7 +114,10 @@ impl Cluster {
             Err(refusal) if refusal.code == ErrorCode::REQUEST_TIMED_OUT.0 => {}
             Err(refusal)
                 if refusal.code == ErrorCode::DUPLICATE_BROKER_REGISTRATION.0
-                    && now < *joining.duplicate_since.get_or_insert(now) + DUPLICATE_PATIENCE => {}
+                    && (self.identity.predecessor.is_some()
+                        || now
+                            < *joining.duplicate_since.get_or_insert(now) + DUPLICATE_PATIENCE) => {
+            }
             Err(refusal) => self.fail(format!("cannot join the cluster: {}", refusal.message)),
         }
     }
@@ -142,35 +152,6 @@ impl Cluster {
         self.quorum = Some(quorum);
         self.touched.everything = true;
         // The peers know these links as an applicant's.
-        self.links.close_all();
-    }
-
-    /// This card has lost writes that peers saw it make. Its promises no longer hold, so it joins
-    /// again as a new store. Its records stay: replication checks them like any follower's.
-    pub(super) fn start_over(&mut self, logs: &mut Logs) {
-        let Some(quorum) = self.quorum.take() else { return };
-        log::warn!(
-            "this data folder is older than the cluster remembers it (a clone or a restored image); joining again as a new store"
-        );
-        let others =
-            quorum.image().members.values().filter(|member| member.store != self.identity.store);
-        let addresses = others.flat_map(|member| {
-            let peer = &member.endpoints.peer;
-            peer.interfaces.iter().map(|interface| {
-                std::net::SocketAddr::new(interface.address, peer.port).to_string()
-            })
-        });
-        self.identity = Identity {
-            cluster: self.identity.cluster,
-            predecessor: Some(self.identity.store),
-            known_members: addresses.take(KNOWN_MEMBERS_MAX).collect(),
-            ..Identity::new(self.identity.node, &mut self.rng)
-        };
-        quorum.erase(logs);
-        self.joining =
-            Joining { identity_written: Some(self.identity.write(logs)), ..Joining::default() };
-        self.controller = None;
-        self.touched.everything = true;
         self.links.close_all();
     }
 }

@@ -236,9 +236,9 @@ impl Links {
     pub fn send_on(&mut self, id: LinkId, message: &Message<'_>) {
         let Some(link) = self.links.get_mut(&id) else { return };
         let (lane, payload) = match message {
-            Message::Replica(ReplicaMessage::Records { batches, .. }) => {
-                (Lane::Bulk, batches.len())
-            }
+            Message::Replica(
+                ReplicaMessage::Records { batches, .. } | ReplicaMessage::Patch { batches, .. },
+            ) => (Lane::Bulk, batches.len()),
             Message::Replica(_) => (Lane::Bulk, 0),
             _ => (Lane::Control, 0),
         };

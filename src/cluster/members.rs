@@ -43,11 +43,7 @@ impl Draft {
             return Ok(());
         }
         // The new store holds nothing that counts, unless no better copy exists.
-        self.edit_partitions(|_, _, partition| {
-            if !partition.depends_on(node) {
-                partition.eligible.retain(|&other| other != node);
-            }
-        });
+        self.edit_partitions(|_, _, partition| partition.distrust(node));
         let member = Member {
             store: applicant.store,
             boot: Boot::default(),
@@ -141,6 +137,13 @@ impl Draft {
             change.add.iter().filter(|&&(node, boot)| self.image.is_live_as(node, boot))
         {
             partition.add_to_sync(node);
+        }
+        let may_succeed = |node: &NodeId| {
+            self.image.is_live(*node)
+                && partition.in_sync.iter().chain(&partition.eligible).any(|other| other == node)
+        };
+        if let Some(successor) = change.successor.filter(may_succeed) {
+            partition.hand_to(Some(successor));
         }
         // A topic that has gained replicas takes its new minimum once they are in sync.
         if partition.in_sync.len() == partition.replicas.len() {

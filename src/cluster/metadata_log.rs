@@ -85,6 +85,16 @@ impl MetadataLog {
         Ok(())
     }
 
+    /// The image with every entry applied, committed or not: any of them may have been.
+    pub fn latest_image(&self) -> Image {
+        let mut image = self.image.clone();
+        let entries = (self.applied + 1..=self.last()).filter_map(|index| self.entry(index));
+        let changes =
+            entries.filter_map(|entry| postcard::from_bytes::<Vec<Change>>(&entry.changes).ok());
+        changes.flatten().for_each(|change| image.apply(change, &mut Touched::default()));
+        image
+    }
+
     pub fn snapshot(&self) -> Snapshot {
         let term = self.entry(self.applied).map_or(self.base.1, |entry| entry.term);
         Snapshot { index: self.applied, term, image: encode(&self.image) }

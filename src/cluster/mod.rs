@@ -18,6 +18,7 @@ mod notes;
 mod placement;
 mod quorum;
 mod raft_wire;
+mod rebirth;
 mod session;
 mod topic_settings;
 mod topics;
@@ -29,7 +30,9 @@ pub use calls::CallId;
 pub use handshake::Closure;
 pub use image::{Image, Partition, Topic, Touched};
 pub use links::{Lane, LinkId, LinkOutput, Links};
-pub use topic_settings::TopicSettings;
+pub use notes::Doubt;
+pub use rebirth::EPOCH_LEAP;
+pub use topic_settings::{Cleanup, Compacting, TopicSettings, WhenFull};
 pub use topics::{Limits, check_name};
 
 use self::calls::{Calls, Waiter};
@@ -39,7 +42,7 @@ use self::metadata_log::MetadataLog;
 use self::notes::{Identity, Notes};
 use self::quorum::Quorum;
 use self::session::Phase;
-use crate::store::{Logs, Ticket};
+use crate::store::{LOST_WRITES, Logs, Ticket};
 use crate::wire::ids::{NodeId, StoreId};
 use crate::wire::peer::{
     Boot, Endpoints, FORMAT_LEVEL, Message, Outcome, RaftKind, Rejection, ReplicaMessage, Request,
@@ -58,6 +61,8 @@ pub struct ClusterSettings {
     pub has_secret: bool,
     /// Whether a blank store may start a new cluster.
     pub may_found: bool,
+    /// Whether it first gives the members of an existing one time to call.
+    pub listens_first: bool,
     /// Peer addresses at which to look for members.
     pub seeds: Vec<String>,
     pub limits: Limits,
@@ -84,6 +89,7 @@ pub struct Cluster {
     pub links: Links,
     /// The furthest that each member's store has been seen to come.
     remembered: BTreeMap<StoreId, Boot>,
+    doubt: Option<Doubt>,
     touched: Touched,
     peers_changed: bool,
     started_at: Duration,
@@ -133,16 +139,16 @@ impl Cluster {
             .map(|log| Quorum::new(log, identity.store, rng.fork()))
             .transpose()
             .map_err(|error| unreadable(&error))?;
-        let mut joining = Joining::default();
-        joining.identity_written = written;
-        Ok(Self {
+
+        let mut cluster = Self {
+            doubt: notes::read(notes, notes::DOUBT).map_err(|error| unreadable(&error))?,
             settings,
             identity,
             boot: Boot { id: rng.u64(1..), commits: logs.commits() },
             boot_written: written.unwrap_or_default(),
             endpoints,
             quorum,
-            joining,
+            joining: Joining::after(written),
             controller: None,
             last_leader: None,
             leaderless_since: None,
@@ -160,7 +166,13 @@ impl Cluster {
             complain_at: now,
             failure: None,
             rng,
-        })
+        };
+        if notes.contains_key(&LOST_WRITES) {
+            cluster.lost_writes(logs);
+            // Entries past a gap in the metadata log are in no copy of it that is still used.
+            notes.range(notes::ENTRIES..).for_each(|(&key, _)| _ = logs.note(key, None));
+        }
+        Ok(cluster)
     }
 
     pub fn image(&self) -> Option<&Image> {
@@ -208,6 +220,12 @@ impl Cluster {
     /// Whether the controller has sent changes that this node has yet to apply.
     pub fn is_catching_up(&self) -> bool {
         self.quorum.as_ref().is_some_and(|quorum| quorum.leader().is_some() && !quorum.is_settled())
+    }
+
+    /// Whether this node's card keeps it from following changes that other members serve.
+    pub fn is_stuck(&self, logs: &Logs) -> bool {
+        let has_others = self.image().is_some_and(|image| image.members.len() > 1);
+        logs.is_broken() && has_others && self.controller.is_none() && self.is_catching_up()
     }
 
     /// Whether this node cannot have been fenced without knowing it. Ticks do not count a pause of
@@ -263,7 +281,7 @@ impl Cluster {
             return;
         }
         if self.links.peer(link).is_none() {
-            return self.hello_received(now, link, frame);
+            return self.hello_received(now, link, frame, logs);
         }
         while !frame.is_empty()
             && let Some(from) = self.links.peer(link).map(|peer| peer.store)
@@ -304,7 +322,7 @@ impl Cluster {
                     controller.heard_from(node);
                 }
                 if !quorum.receive(from, message) {
-                    self.start_over(logs);
+ self.went_back(logs);
                 }
             }
             Message::Call { id, request } => {
@@ -316,7 +334,7 @@ impl Cluster {
                 }
             }
             Message::Answer { id, index, outcome } => self.calls.answered(CallId(id), index, outcome),
-            Message::Rejected(Rejection::WentBack) => self.start_over(logs),
+            Message::Rejected(Rejection::WentBack) => self.went_back(logs),
             Message::Rejected(Rejection::Retired) => self.fail(
                 "the cluster has given this node's id to another data folder; move this folder aside and join with a blank one".to_owned(),
             ),
@@ -350,8 +368,9 @@ impl Cluster {
 
     /// A lone node with nothing to do needs no timer.
     pub fn next_deadline(&self) -> Option<Duration> {
-        let is_alone =
-            self.image().is_some_and(|image| image.members.len() == 1) && self.links.is_empty();
+        let is_alone = self.image().is_some_and(|image| image.members.len() == 1)
+            && self.links.is_empty()
+            && self.settings.seeds.is_empty();
         let is_idle = is_alone
             && self.is_registered()
             && self.calls.is_empty()
@@ -366,7 +385,8 @@ impl Cluster {
             if let Some(controller) = &mut self.controller {
                 controller.tick(quorum.image());
             }
-            if quorum.leader().is_some() {
+            // A node that has only ever run alone must learn that --join names another cluster.
+            if quorum.leader().is_some() && quorum.image().members.len() > 1 {
                 return;
             }
             // The voters may know this node only by an address that it no longer has.

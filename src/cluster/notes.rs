@@ -11,6 +11,7 @@ use crate::wire::ids::{NodeId, StoreId};
 pub const IDENTITY: u64 = 0;
 pub const SNAPSHOT: u64 = 1;
 pub const VOTE: u64 = 2;
+pub const DOUBT: u64 = 3;
 /// The metadata log's entry `n` has the key `ENTRIES + n`.
 pub const ENTRIES: u64 = 1 << 32;
 
@@ -27,6 +28,13 @@ pub struct Identity {
     pub predecessor: Option<StoreId>,
     /// Where the predecessor last knew its peers to be.
     pub known_members: Vec<String>,
+}
+
+/// The logs on this card may not be what the metadata takes them for.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Doubt {
+    /// They may also be shorter than clients were told.
+    pub lost_writes: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -23,6 +23,8 @@ const ELECTION_TICKS: std::ops::Range<usize> = 10..16;
 const MESSAGE_BYTES_MAX: u64 = 256 << 10;
 /// Replies held for a stalled card. Raft repeats whatever is dropped past this.
 const HELD_MAX: usize = 256;
+/// A leader whose card keeps it waiting this long can decide nothing, and lets another lead.
+const CARD_PATIENCE_TICKS: u32 = 20;
 
 pub struct Quorum {
     node: RawNode<MetadataLog>,
@@ -35,6 +37,7 @@ pub struct Quorum {
     last_promise: Ticket,
     last_vote: Ticket,
     is_waiting_for_card: bool,
+    waited_ticks: u32,
 }
 
 impl Quorum {
@@ -64,11 +67,16 @@ impl Quorum {
             last_promise: Ticket::default(),
             last_vote: Ticket::default(),
             is_waiting_for_card: false,
+            waited_ticks: 0,
         })
     }
 
     pub fn image(&self) -> &Image {
         &self.node.store().image
+    }
+
+    pub fn latest_image(&self) -> Image {
+        self.node.store().latest_image()
     }
 
     pub fn applied(&self) -> u64 {
@@ -121,6 +129,11 @@ impl Quorum {
     pub fn tick(&mut self) {
         if self.is_waiting_for_card && self.leading_term().is_none() {
             return;
+        }
+        self.waited_ticks += u32::from(self.is_waiting_for_card);
+        if self.waited_ticks >= CARD_PATIENCE_TICKS {
+            self.waited_ticks = 0;
+            self.hand_over();
         }
         // The library draws its timeout from the thread's generator, which no seed can replay.
         if self.node.raft.election_elapsed == 0 || self.election_ticks == 0 {
@@ -205,6 +218,9 @@ impl Quorum {
             self.take_ready(logs, touched, &mut leaving)?;
         }
         self.is_waiting_for_card = !logs.is_flushed(self.last_promise);
+        if !self.is_waiting_for_card {
+            self.waited_ticks = 0;
+        }
         let convert =
             |message: &Message| Some((StoreId(message.to), raft_wire::message_out(message)?));
         Ok(leaving.iter().filter_map(convert).collect())

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Cluster;
 use super::calls::Waiter;
 use crate::store::Logs;
+use crate::wire::ids::NodeId;
 use crate::wire::peer::{Boot, FORMAT_LEVEL, Request};
 
 const REGISTER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -34,6 +35,7 @@ impl Cluster {
 
     pub(super) fn keep_session(&mut self, now: Duration, logs: &Logs) {
         let request = match self.phase {
+            Phase::Running if logs.is_broken() => self.resignation(),
             Phase::Running => self.registration(logs),
             Phase::Leaving { deadline } => self.next_step_of_leaving(now >= deadline),
             Phase::Left => None,
@@ -57,15 +59,21 @@ impl Cluster {
         })
     }
 
+    /// This node's id, if another live member could take over its work.
+    fn relievable(&self) -> Option<NodeId> {
+        let (me, image) = self.view()?;
+        image.members.iter().any(|(&node, member)| node != me && member.is_live).then_some(me)
+    }
+
+    fn resignation(&self) -> Option<Request> {
+        let node = self.relievable().filter(|_| self.is_registered())?;
+        Some(Request::Leave { node, boot: self.boot.id })
+    }
+
     fn next_step_of_leaving(&mut self, is_late: bool) -> Option<Request> {
-        let successor = self.view().filter(|(me, image)| {
-            image.members.iter().any(|(node, member)| node != me && member.is_live)
-        });
-        if let Some((node, _)) =
-            successor.filter(|_| !is_late && self.links.peers().next().is_some())
-        {
+        if self.relievable().is_some() && !is_late && self.links.peers().next().is_some() {
             if self.is_registered() {
-                return Some(Request::Leave { node, boot: self.boot.id });
+                return self.resignation();
             }
             if self.controller.is_some()
                 && self.quorum.as_mut().is_some_and(|quorum| quorum.hand_over())

@@ -75,8 +75,8 @@ impl Draft {
 
     fn plan_topic(&self, new: &NewTopic, limits: &Limits) -> Result<Topic, Refusal> {
         self.check_name_is_free(&new.name)?;
-        let mut settings = TopicSettings::default();
-        new.settings.iter().try_for_each(|(name, value)| settings.set(name, value))?;
+        let settings =
+            TopicSettings::of(new.settings.iter().map(|(name, value)| (&**name, &**value)))?;
         let mut placement = Placement::of(&self.image);
         let count = match new.assignments.len() {
             0 => new

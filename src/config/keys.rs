@@ -2,12 +2,13 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
+use std::time::Duration;
 
 use super::file::read_text;
 use super::values::{self, Parsed, count, size, switch};
 use crate::broker::BrokerSettings;
 use crate::runtime::Options;
-use crate::store::StoreSettings;
+use crate::store::{MaxSize, StoreSettings};
 use crate::wire::ids::NodeId;
 
 const KAFKA_PORT: u16 = 9092;
@@ -68,11 +69,43 @@ settings! {
     "cluster.join" => options.broker.cluster.seeds = seeds;
     "topics.auto_create" => options.broker.auto_create = switch;
     "topics.default_partitions" => options.broker.default_partitions = |text| count(text, ANY).map(Some);
+    "storage.max_size" => options.store.max_size = max_size;
+    "storage.when_full" => options.broker.replicas.when_full = |text| text.to_ascii_lowercase().parse().map_err(|()| "give drop-oldest or reject".to_owned());
+    "storage.flushes_per_second" => options.store.flushes_per_second = flushes_per_second;
+    "storage.segment_size" => options.store.segment_bytes = |text| Ok(size(text, 64 << 10..=1 << 30)? as u32);
+    "storage.scrub_rate" => options.store.scrub_bytes_per_second = |text| size(text, 1 << 10..=1 << 30);
+    "storage.upkeep_interval" => options.broker.replicas.upkeep_interval = upkeep_interval;
     "groups.initial_rebalance_delay" => options.broker.groups.initial_rebalance_delay = values::duration;
     "limits.warn_replicas_per_broker" => options.broker.cluster.limits.warn_replicas_per_broker = |text| Ok(count(text, ANY)? as usize);
     "limits.max_replicas_per_broker" => options.broker.cluster.limits.max_replicas_per_broker = |text| Ok(count(text, ANY)? as usize);
     "limits.max_partitions" => options.broker.cluster.limits.max_partitions = |text| Ok(count(text, 1..=100_000)? as usize);
     "log.level" => log_level = |text| text.parse().map_err(|_| "give error, warn, info or debug".to_owned());
+}
+
+fn max_size(text: &str) -> Parsed<MaxSize> {
+    let parsed = match text.strip_suffix('%') {
+        Some(percent) => {
+            count(percent.trim(), 1..=100).map(|percent| MaxSize::Percent(percent as u8))
+        }
+        None => size(text, 16 << 20..=1 << 50).map(MaxSize::Bytes),
+    };
+    parsed.map_err(|_| "give a share of the volume such as \"80%\", or a size of 16 MiB or more such as \"2 GiB\"".to_owned())
+}
+
+fn flushes_per_second(text: &str) -> Parsed<Option<u32>> {
+    match text.to_ascii_lowercase().as_str() {
+        "auto" => Ok(None),
+        "unlimited" => Ok(Some(u32::MAX)),
+        _ => count(text, ANY)
+            .map(Some)
+            .map_err(|_| "give a whole number from 1 up, auto or unlimited".to_owned()),
+    }
+}
+
+fn upkeep_interval(text: &str) -> Parsed<Duration> {
+    let allowed = Duration::from_millis(10)..=Duration::from_secs(3600);
+    let interval = Some(values::duration(text)?).filter(|interval| allowed.contains(interval));
+    interval.ok_or_else(|| "give a duration from 10ms to 1h".to_owned())
 }
 
 fn secret(text: &str) -> Parsed<Option<String>> {

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use super::canvass::Canvass;
 use crate::cluster::Partition;
 use crate::store::Log;
 use crate::wire::ids::{LogId, NodeId};
@@ -24,12 +25,16 @@ pub struct Leader {
     pub followers: Vec<Progress>,
     /// A change to the in-sync set that the controller may still apply.
     pub pending: Option<Box<InSyncChange>>,
+    pub(super) canvass: Option<Box<Canvass>>,
+    /// Followers are to flush a start up to this one at once.
+    pub(super) urgent_start: i64,
 }
 
 pub struct Progress {
     pub node: NodeId,
     is_in_sync: bool,
     pub flushed: i64,
+    pub flushed_start: i64,
     /// `None` until its log is known to be a prefix of ours.
     pub stream: Option<Stream>,
     /// Since when it has been short of which offset.
@@ -41,11 +46,16 @@ pub struct Stream {
     pub boot: u64,
     pub next: i64,
     pub told_watermark: i64,
+    pub told_start: i64,
+    /// The follower has no room for records.
+    pub is_paused: bool,
 }
 
 impl Leader {
-    pub fn new(epoch: i32, log_end: i64) -> Self {
+    pub(super) fn new(epoch: i32, log_end: i64, canvass: Option<Box<Canvass>>) -> Self {
         Self {
+            canvass,
+            urgent_start: 0,
             epoch,
             epoch_start: log_end,
             version: 0,
@@ -72,6 +82,7 @@ impl Leader {
                     node,
                     is_in_sync: false,
                     flushed: 0,
+                    flushed_start: 0,
                     stream: None,
                     behind: None,
                 });
@@ -112,6 +123,18 @@ impl Leader {
             .then(|| counted.map(|follower| follower.flushed).fold(log.flushed, i64::min))
     }
 
+    /// The start that holds whichever in-sync replica leads next.
+    pub fn flushed_start(&self, log: &Log) -> i64 {
+        let in_sync = self.followers.iter().filter(|follower| follower.is_in_sync);
+        in_sync.map(|follower| follower.flushed_start).fold(log.flushed_start, i64::min)
+    }
+
+    pub(super) fn yield_to(&mut self, log: LogId, successor: NodeId) {
+        let (remove, add, successor) = (Nodes::new(), Vec::new(), Some(successor));
+        self.pending =
+            Some(Box::new(InSyncChange { log, version: self.version, remove, add, successor }));
+    }
+
     /// Starts a change that adds the followers that have caught up, and says whether it did.
     pub fn admit_followers(
         &mut self,
@@ -124,8 +147,9 @@ impl Leader {
             .followers
             .iter()
             .filter(|follower| !follower.is_in_sync && follower.flushed >= needed);
-        let ready =
-            ready.filter_map(|follower| Some((follower.node, follower.stream.as_ref()?.boot)));
+        let ready = ready.filter_map(|follower| {
+            Some((follower.node, follower.stream.as_ref().filter(|stream| !stream.is_paused)?.boot))
+        });
         let add = ready.filter(|&(node, boot)| is_live_as(node, boot)).collect();
         self.propose(id, Nodes::new(), add)
     }
@@ -151,7 +175,13 @@ impl Leader {
     fn propose(&mut self, log: LogId, remove: Nodes, add: Vec<(NodeId, u64)>) -> bool {
         let starts = self.pending.is_none() && !(remove.is_empty() && add.is_empty());
         if starts {
-            self.pending = Some(Box::new(InSyncChange { log, version: self.version, remove, add }));
+            self.pending = Some(Box::new(InSyncChange {
+                log,
+                version: self.version,
+                remove,
+                add,
+                successor: None,
+            }));
         }
         starts
     }

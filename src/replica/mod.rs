@@ -4,19 +4,47 @@
 //! A record is below the watermark once every in-sync replica has flushed it. Leaders push changes
 //! over the peer links, so a partition that is idle costs no message, timer or write.
 
+mod canvass;
 mod following;
 mod leader;
 mod leading;
+mod repair;
+mod retention;
+mod room;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 pub use leader::Leader;
 
-use crate::cluster::{Image, LinkId, Links, Partition, Touched};
-use crate::store::{Logs, Read, Ticket};
+use crate::cluster::{Doubt, Image, LinkId, Links, Partition, Touched, WhenFull};
+use crate::store::{Leftovers, Logs, Read, Ticket};
 use crate::wire::ids::{LogId, NodeId};
-use crate::wire::peer::{InSyncChange, ReplicaMessage};
+use crate::wire::peer::{InSyncChange, Message, ReplicaMessage};
+
+/// More offsets than one partition can be given between two checkpoints.
+const SKIPPED_OFFSETS: i64 = 100_000_000;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub when_full: WhenFull,
+    /// How often to look for records to expire or compact.
+    pub upkeep_interval: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { when_full: WhenFull::default(), upkeep_interval: Duration::from_secs(30) }
+    }
+}
+
+/// Whom a read is for.
+#[derive(Clone, Copy)]
+pub enum Recipient {
+    Follower(NodeId),
+    /// A replica with a hole that ends at this offset.
+    Damaged(NodeId, i64),
+}
 
 /// The rest of the node, as replication needs it.
 pub struct Context<'a> {
@@ -55,6 +83,7 @@ struct Peer {
 
 #[derive(Default)]
 pub struct Replicas {
+    settings: Settings,
     roles: BTreeMap<LogId, Role>,
     peers: BTreeMap<NodeId, Peer>,
     /// Leaders that this node has needed a link to.
@@ -64,16 +93,30 @@ pub struct Replicas {
     /// Bytes received from leaders, to be credited once flushed.
     credits: VecDeque<(Ticket, LinkId, u32)>,
     audit_at: Option<Duration>,
+    upkeep_at: Option<Duration>,
+    /// Logs from an earlier run that have not been compared with another replica since.
+    unverified: BTreeSet<LogId>,
+    room: room::Room,
+    repairs: repair::Repairs,
     /// Logs whose watermark or role has changed, for the broker to take.
     pub changed: BTreeSet<LogId>,
     /// Changes for the broker to send to the controller.
     pub proposals: Vec<InSyncChange>,
-    /// Reads for the broker to run, each for a follower.
-    pub reads: Vec<(NodeId, Box<Read>)>,
+    /// Reads for the broker to run.
+    pub reads: Vec<(Recipient, Box<Read>)>,
 }
 
 impl Replicas {
+    pub fn new(settings: Settings, logs: &Logs) -> Self {
+        Self { settings, unverified: logs.ids().collect(), ..Self::default() }
+    }
+
+    /// `None` also while a leader is still making sure that it should lead.
     pub fn leader(&self, log: LogId) -> Option<&Leader> {
+        self.appointed(log).filter(|leader| leader.canvass.is_none())
+    }
+
+    fn appointed(&self, log: LogId) -> Option<&Leader> {
         match self.roles.get(&log)? {
             Role::Leader(leader) => Some(leader),
             _ => None,
@@ -88,13 +131,46 @@ impl Replicas {
     }
 
     pub fn next_deadline(&self) -> Option<Duration> {
-        self.audit_at
+        [self.audit_at, self.upkeep_at, self.room.retry_at, self.repairs.due]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
-    /// Gives up every role, for a node that is no member any more.
-    pub fn resign(&mut self) {
+    fn send_to(&self, context: &mut Context<'_>, node: NodeId, message: ReplicaMessage<'_>) {
+        if let Some(peer) = self.peers.get(&node) {
+            context.links.send_on(peer.link, &Message::Replica(message));
+        }
+    }
+
+    /// Gives up every role, for a node that is no member any more or is one anew.
+    pub fn resign(&mut self, logs: &Logs) {
         let changed = self.changed.iter().chain(self.roles.keys()).copied().collect();
-        *self = Self { changed, ..Self::default() };
+        *self = Self { changed, ..Self::new(self.settings, logs) };
+    }
+
+    /// Before any role is taken: keeps the logs that the metadata does not know, and makes sure
+    /// that no offset of a log without a better copy is given out twice.
+    pub fn settle_doubt(&mut self, context: &mut Context<'_>, doubt: Doubt) {
+        self.resign(context.logs);
+        let (me, image) = (context.me, context.image);
+        let is_unknown =
+            |log: &LogId| image.partition(*log).is_none_or(|it| !it.replicas.contains(&me));
+        for log in context.logs.ids().filter(is_unknown).collect::<Vec<_>>() {
+            context.logs.delete(log, Leftovers::SetAside);
+        }
+        for (log, ..) in
+            image.partitions().filter(|(.., it)| doubt.lost_writes && it.depends_on(me))
+        {
+            context.logs.skip(log, SKIPPED_OFFSETS);
+            context
+                .logs
+                .open(log)
+                .summary
+                .lost
+                .iter()
+                .for_each(|lost| report_loss(image, log, lost));
+        }
     }
 
     /// Takes on the roles that the metadata gives this node, and deletes logs that it does not.
@@ -115,7 +191,8 @@ impl Replicas {
             {
                 Some(partition) => self.assume_role(context, log, partition),
                 None if context.logs.get(log).is_some() => {
-                    context.logs.delete(log);
+                    context.logs.delete(log, Leftovers::Discard);
+                    self.unverified.remove(&log);
                     self.roles.remove(&log);
                 }
                 None => continue,
@@ -126,23 +203,34 @@ impl Replicas {
 
     fn assume_role(&mut self, context: &mut Context<'_>, log: LogId, partition: &Partition) {
         let (me, epoch) = (context.me, partition.leader_epoch);
+        let topic = context.image.topic(log.topic).filter(|_| !self.roles.contains_key(&log));
+        if let Some(bytes) = topic.and_then(|topic| topic.settings.segment_bytes()) {
+            context.logs.set_segment_bytes(log, bytes);
+        }
         let summary = &context.logs.open(log).summary;
+        let (is_shared, end) = (summary.shared, summary.end);
         // No other node has or can get a record of such a log, so no controller is needed.
-        let is_private = !summary.shared && partition.depends_on(me) && partition.min_in_sync == 1;
+        let is_private = !is_shared && partition.depends_on(me) && partition.min_in_sync == 1;
         let is_appointed = partition.leader == Some(me) && context.is_registered;
         if is_appointed || is_private {
-            let end = summary.end;
-            if self.leader(log).is_none_or(|leader| leader.epoch != epoch) {
-                self.roles.insert(log, Role::Leader(Leader::new(epoch, end)));
+            if self.appointed(log).is_none_or(|leader| leader.epoch != epoch) {
+                let canvass = self.plan_canvass(context, log, partition);
+                self.roles.insert(log, Role::Leader(Leader::new(epoch, end, canvass)));
             }
             self.lead(context, log, partition, is_appointed);
         } else if let Some(leader) = partition.leader.filter(|&leader| leader != me) {
-            if !summary.shared {
+            if !is_shared {
+                // Only after damage can a log that was never shared both hold records and have
+                // another leader. Its history is then not to be trusted.
+                if end > 0 {
+                    context.logs.truncate(log, 0, Leftovers::SetAside);
+                }
                 context.logs.share(log);
             }
             self.followed.insert(leader);
             let old = self.roles.insert(log, Role::Follower { leader, epoch });
             if !matches!(old, Some(Role::Follower { epoch: old, .. }) if old == epoch) {
+                self.room.paused.remove(&log);
                 self.follow(context, log);
             }
         } else {
@@ -206,6 +294,8 @@ impl Replicas {
                 unacknowledged_bytes: 0,
             };
             self.peers.insert(node, peer);
+            let follows_it = |log: &LogId| matches!(self.roles.get(log), Some(&Role::Follower { leader, .. }) if leader == node);
+            self.room.paused.retain(|log, _| !follows_it(log));
             for (&log, role) in &self.roles {
                 match *role {
                     Role::Leader(_) => self.announce(context, log, Some(node)),
@@ -233,11 +323,42 @@ impl Replicas {
             ReplicaMessage::Diverged { log, epoch, shared_epoch, end } => {
                 self.diverged_received(context, from, log, epoch, (shared_epoch, end));
             }
-            ReplicaMessage::Records { log, epoch, watermark, batches } => {
-                self.records_received(context, from, log, epoch, watermark, batches);
+            ReplicaMessage::Records { log, epoch, watermark, age_ms, batches } => {
+                let link = peer.link;
+                let is_followed = self.follows(log, from, epoch);
+                let ticket = is_followed
+                    .then(|| self.records_received(context, link, log, watermark, age_ms, batches));
+                if !batches.is_empty() {
+                    self.credits.push_back((
+                        ticket.flatten().unwrap_or_default(),
+                        link,
+                        batches.len() as u32,
+                    ));
+                }
             }
-            ReplicaMessage::Flushed { log, epoch, offset } => {
-                self.flushed_received(context, from, log, epoch, offset)
+            ReplicaMessage::Flushed { log, epoch, start, offset } => {
+                self.flushed_received(context, from, log, epoch, start..offset)
+            }
+            ReplicaMessage::Start { log, epoch, offset, is_urgent } => {
+                if self.follows(log, from, epoch) {
+                    self.start_received(context, log, offset, is_urgent);
+                }
+            }
+            ReplicaMessage::Restart { log, epoch, offset, last_epoch } => {
+                if self.follows(log, from, epoch) {
+                    self.restart_received(context, log, epoch, offset, last_epoch);
+                }
+            }
+            ReplicaMessage::Trim { log, epoch, offset } => {
+                self.trim_received(context, log, epoch, offset)
+            }
+            ReplicaMessage::Pause { log, epoch } => self.pause_received(context, from, log, epoch),
+            ReplicaMessage::Want { log, offsets, epoch } => {
+                self.want_received(context, from, log, offsets, epoch)
+            }
+            ReplicaMessage::Patch { log, batches } => self.patch_received(context, log, batches),
+            ReplicaMessage::Lacks { log, offsets } => {
+                self.lacks_received(context, from, log, offsets)
             }
             ReplicaMessage::Credit { bytes } => {
                 peer.unacknowledged_bytes =
@@ -271,6 +392,13 @@ impl Replicas {
         if !self.proposals.is_empty() {
             self.audit_soon(context.now);
         }
+        if *self.upkeep_at.get_or_insert(context.now + self.settings.upkeep_interval) <= context.now
+        {
+            self.upkeep_at = Some(context.now + self.settings.upkeep_interval);
+            self.upkeep(context);
+        }
+        self.poll_room(context);
+        self.poll_repairs(context);
         self.return_credit(context);
         let owed: Vec<NodeId> = self
             .peers
@@ -289,4 +417,11 @@ impl Replicas {
             context.links.want_store(context.now, member.store, &member.endpoints.peer);
         }
     }
+}
+
+pub fn report_loss(image: &Image, log: LogId, offsets: &std::ops::Range<i64>) {
+    let (name, first, last) = (image.describe(log), offsets.start, offsets.end - 1);
+    log::error!(
+        "records of {name} at offsets {first} to {last} may be lost; consumers go on after them"
+    );
 }

@@ -4,13 +4,13 @@ use std::fs::{self, OpenOptions, TryLockError};
 use std::io;
 use std::num::NonZeroU64;
 use std::ops::Range;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use embedded_io::{ErrorType, Read, Seek, SeekFrom, Write};
-use rustix::fs::Advice;
+use rustix::fs::{Advice, FallocateFlags, OFlags};
 
-use crate::store::{Disk, File, Open};
+use crate::store::{Disk, File, Open, Space};
 
 /// Holds the folder's lock for as long as it lives.
 pub struct Folder {
@@ -64,21 +64,40 @@ impl Folder {
         }
     }
 
+    /// Whether the folder is on an SD card or an eMMC.
+    pub fn is_on_a_card(&self) -> bool {
+        self.handle.metadata().is_ok_and(|folder| {
+            let (major, minor) = (rustix::fs::major(folder.dev()), rustix::fs::minor(folder.dev()));
+            is_card(Path::new(&format!("/sys/dev/block/{major}:{minor}")), 0)
+        })
+    }
+
     /// Takes back the folders that `create` made, unless something was stored in them.
     pub fn remove_if_unused(&self) {
         let _ = self.created.iter().try_for_each(fs::remove_dir);
     }
 }
 
+/// Looks through encryption and volume managers, which list what they rest on as their slaves.
+fn is_card(device: &Path, depth: u8) -> bool {
+    let name = fs::read_link(device).ok();
+    let name = name.as_deref().and_then(Path::file_name).unwrap_or_default();
+    let mut slaves = fs::read_dir(device.join("slaves")).into_iter().flatten().flatten();
+    name.as_encoded_bytes().starts_with(b"mmcblk")
+        || depth < 4 && slaves.any(|slave| is_card(&slave.path(), depth + 1))
+}
+
 impl Disk for Folder {
     fn open(&self, path: &str, mode: Open) -> io::Result<Box<dyn File>> {
         let writes = mode == Open::Write;
-        let file = OpenOptions::new()
-            .read(true)
-            .write(writes)
-            .create(writes)
-            .mode(0o640)
-            .open(self.path.join(path))?;
+        let mut options = OpenOptions::new();
+        options.read(true).write(writes).create(writes).mode(0o640);
+        // A read would otherwise write its time to the card. Only a file's owner may spare it that.
+        let (path, no_atime) = (self.path.join(path), OFlags::NOATIME.bits() as i32);
+        let file = match options.clone().custom_flags(no_atime).open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => options.open(path),
+            other => other,
+        }?;
         Ok(Box::new(RealFile { file, position: 0, written: None }))
     }
 
@@ -103,6 +122,33 @@ impl Disk for Folder {
             Err(error) if error.kind() == io::ErrorKind::IsADirectory => fs::remove_dir(path),
             other => other,
         }
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.path.join(from), self.path.join(to))
+    }
+
+    fn link(&self, from: &str, to: &str) -> io::Result<()> {
+        let (from, to) = (self.path.join(from), self.path.join(to));
+        match fs::hard_link(&from, &to) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            // FAT has no links.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                fs::copy(from, to).map(drop)
+            }
+            other => other,
+        }
+    }
+
+    fn space(&self) -> io::Result<Space> {
+        let volume = rustix::fs::fstatvfs(&self.handle)?;
+        if volume.f_blocks == 0 {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        Ok(Space {
+            total: volume.f_blocks * volume.f_frsize,
+            free: volume.f_bavail * volume.f_frsize,
+        })
     }
 
     fn sync_folder(&self, path: &str) -> io::Result<()> {
@@ -161,6 +207,10 @@ impl File for RealFile {
         self.file.sync_data()
     }
 
+    fn reserve(&mut self, bytes: u64) -> io::Result<()> {
+        Ok(rustix::fs::fallocate(&self.file, FallocateFlags::KEEP_SIZE, 0, bytes)?)
+    }
+
     fn start_writing(&mut self) {
         // For dirty pages this advice starts their write-out and leaves them cached.
         if let Some(range) = self.written.take() {
@@ -175,5 +225,27 @@ impl File for RealFile {
 
     fn forget_cache(&mut self) {
         let _ = rustix::fs::fadvise(&self.file, 0, None, Advice::DontNeed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn a_card_is_known_by_its_name_in_sysfs_also_under_a_mapped_device() {
+        let root = tempfile::tempdir().unwrap();
+        let at = |path: &str| root.path().join(path);
+        for folder in ["mmcblk0/mmcblk0p2", "nvme0n1/nvme0n1p2", "dm-0/slaves"] {
+            fs::create_dir_all(at(folder)).unwrap();
+        }
+        symlink("../../mmcblk0/mmcblk0p2", at("dm-0/slaves/mmcblk0p2")).unwrap();
+        let links =
+            [("179:2", "mmcblk0/mmcblk0p2"), ("259:2", "nvme0n1/nvme0n1p2"), ("254:0", "dm-0")];
+        links.iter().for_each(|(number, device)| symlink(device, at(number)).unwrap());
+        let found = ["179:2", "259:2", "254:0", "0:21"].map(|number| is_card(&at(number), 0));
+        assert_eq!(found, [true, false, true, false]);
     }
 }

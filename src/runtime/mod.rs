@@ -4,6 +4,7 @@
 //! a stall there delays acknowledgements and nothing else.
 
 mod clients;
+mod date;
 mod files;
 mod listening;
 pub mod logging;
@@ -35,6 +36,9 @@ use crate::wire::peer::{Endpoints, Listener};
 
 /// How soon a new address from DHCP is advertised.
 const ADDRESS_CHECK: Duration = Duration::from_secs(5);
+const DATE_CHECK: Duration = Duration::from_secs(20);
+/// For SD cards and eMMC. `docs/wear.md` has what it means for their life.
+const CARD_FLUSHES_PER_SECOND: u32 = 10;
 /// Kept from clients, for the store and the peers.
 const RESERVED_DESCRIPTORS: u64 = 192;
 /// Lets the last replies and peer frames leave before the process ends.
@@ -81,8 +85,14 @@ impl Bound {
 }
 
 /// Runs a broker until it is told to stop. An error says what is wrong and what to do.
-pub fn serve(options: Options) -> Result<(), String> {
+pub fn serve(mut options: Options) -> Result<(), String> {
     let folder = Arc::new(Folder::create(&options.data_dir)?);
+    if options.store.flushes_per_second.is_none() && folder.is_on_a_card() {
+        log::info!(
+            "the data folder is on an SD card or eMMC; flushes are limited to {CARD_FLUSHES_PER_SECOND} a second (storage.flushes_per_second)"
+        );
+        options.store.flushes_per_second = Some(CARD_FLUSHES_PER_SECOND);
+    }
     serve_from(options, folder.clone()).inspect_err(|_| folder.remove_if_unused())
 }
 
@@ -138,6 +148,7 @@ fn serve_from(options: Options, disk: Arc<dyn Disk>) -> Result<(), String> {
         node.spawn(peers::listen(node.clone(), peer));
     }
     node.spawn(stop_on_signal(node.clone(), signals));
+    node.spawn(watch_date(node.clone()));
     if [Some(bound.kafka), bound.peer].iter().flatten().any(|address| address.ip().is_unspecified())
     {
         node.spawn(follow_addresses(node.clone(), bound.clone()));
@@ -171,6 +182,14 @@ async fn stop_on_signal(node: Rc<Node>, mut signals: Signals) {
     while signals.next().await.is_some() {
         log::info!("stopping");
         node.input(|broker| broker.cluster_mut().leave(node.now()));
+    }
+}
+
+async fn watch_date(node: Rc<Node>) {
+    loop {
+        let is_synchronised = date::is_synchronised();
+        node.input(|broker| broker.date_checked(is_synchronised));
+        Timer::after(DATE_CHECK).await;
     }
 }
 

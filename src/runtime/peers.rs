@@ -29,6 +29,9 @@ const LINGER: Duration = Duration::from_millis(500);
 const QUEUED_BYTES_MAX: usize = 2 * FRAME_BYTES_MAX;
 /// The payload of one TLS record.
 const RECORD_BYTES: usize = 16 << 10;
+/// A large frame on a slow link shows that its sender lives, long before it is whole.
+const HEARD_BYTES: usize = 64 << 10;
+const COMPLAIN_EVERY: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub struct Link {
@@ -47,8 +50,8 @@ async fn fail_after<T>(timeout: Duration) -> io::Result<T> {
 
 pub async fn listen(node: Rc<Node>, listener: Async<TcpListener>) {
     let Some(tls) = &node.tls else { return };
-    // Each handshake under way holds a clone.
-    let handshakes = Rc::new(());
+    // When next to report a stranger. Each handshake under way holds a clone.
+    let handshakes = Rc::new(Cell::new(Duration::ZERO));
     loop {
         let (stream, remote) = accept(&listener).await;
         if Rc::strong_count(&handshakes) > HANDSHAKES_MAX {
@@ -58,25 +61,21 @@ pub async fn listen(node: Rc<Node>, listener: Async<TcpListener>) {
             (node.clone(), tls.acceptor.accept(stream), handshakes.clone());
         node.spawn(async move {
             let result = handshake.or(fail_after(HANDSHAKE_TIMEOUT)).await;
+            let is_stranger =
+                result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::InvalidData);
+            if is_stranger && owner.now() >= token.get() {
+                token.set(owner.now() + COMPLAIN_EVERY);
+                log::warn!(
+                    "{} connected to the peer port without this cluster's secret",
+                    remote.ip()
+                );
+            }
             drop(token);
-            match result {
-                Ok(stream) => {
-                    let Some(id) =
-                        owner.input(|broker| broker.cluster_mut().link_accepted(owner.now()))
-                    else {
-                        return;
-                    };
-                    let link = owner.add_link(id);
-                    let result = link.run(&owner, id, stream.into()).await;
-                    end(&owner, id, result);
-                }
-                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                    log::warn!(
-                        "{} connected to the peer port without this cluster's secret",
-                        remote.ip()
-                    );
-                }
-                Err(_) => {}
+            let Ok(stream) = result else { return };
+            if let Some(id) = owner.input(|broker| broker.cluster_mut().link_accepted(owner.now()))
+            {
+                let result = owner.add_link(id).run(&owner, id, stream.into()).await;
+                end(&owner, id, result);
             }
         });
     }
@@ -192,7 +191,12 @@ async fn read_frames(
         }
         let mut frame = node.pool.take(length);
         frame.resize(length, 0);
-        reader.read_exact(&mut frame).await?;
+        for (index, piece) in frame.chunks_mut(HEARD_BYTES).enumerate() {
+            if index > 0 {
+                node.broker.borrow_mut().cluster_mut().links.heard(node.now(), id);
+            }
+            reader.read_exact(piece).await?;
+        }
         node.input(|broker| broker.peer_frame(id, &frame));
         if length > RECORD_BYTES {
             drop(frame);

@@ -90,7 +90,7 @@ fn write(
                 .flatten()
                 .for_each(|command| store.submit(command)),
             Err(RecvTimeoutError::Timeout) => {}
-            Err(RecvTimeoutError::Disconnected) => return store.stop(),
+            Err(RecvTimeoutError::Disconnected) => return store.stop(started.elapsed()),
         }
     }
 }

@@ -57,7 +57,10 @@ impl Pool {
 }
 
 impl Buffer {
-    pub fn freeze(self) -> Bytes {
+    pub fn freeze(mut self) -> Bytes {
+        if self.bytes.capacity() < POOLED_BYTES_MIN {
+            return std::mem::take(&mut self.bytes).into();
+        }
         Bytes::from_owner(self)
     }
 }

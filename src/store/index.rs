@@ -5,9 +5,9 @@
 
 use std::io;
 
-use super::disk::{Disk, Open};
+use super::disk::{Disk, File, Open};
 use super::format::{self, Kind, field};
-use super::segment::{Cursor, Segment};
+use super::segment::{Cursor, FileId, Segment};
 use crate::wire::ids::LogId;
 
 /// A slow partition touches its index once in many checkpoints, and a lookup reads one window.
@@ -59,7 +59,7 @@ pub struct Additions {
 
 impl Additions {
     pub fn to(segment: &Segment) -> Self {
-        Self { first: slots_in(segment.size), bytes: Vec::new() }
+        Self { first: slots_in(segment.to), bytes: Vec::new() }
     }
 
     pub fn note(&mut self, batch: Slot, size: usize) {
@@ -69,15 +69,25 @@ impl Additions {
         }
     }
 
-    pub fn write(&self, disk: &dyn Disk, log: LogId, segment: &Segment) -> io::Result<()> {
+    pub fn write(&self, disk: &dyn Disk, log: LogId, file: FileId) -> io::Result<()> {
         if self.bytes.is_empty() {
             return Ok(());
         }
-        let mut file = disk.open(&segment.index_path(log), Open::Write)?;
+        let mut file = disk.open(&file.index_path(log), Open::Write)?;
         if self.first == 0 {
             file.write_at(0, &Kind::Index.header())?;
         }
         file.write_at(position_of(self.first), &self.bytes)
+    }
+
+    /// For the slots of a whole segment: whether its index has them.
+    pub fn are_stored(&self, disk: &dyn Disk, log: LogId, file: FileId) -> bool {
+        let expected = [&Kind::Index.header()[..], &self.bytes].concat();
+        let mut stored = vec![0; expected.len()];
+        let read = |mut file: Box<dyn File>| file.read_at(0, &mut stored);
+        self.bytes.is_empty()
+            || disk.open(&file.index_path(log), Open::Read).and_then(read).is_ok()
+                && stored == expected
     }
 }
 
@@ -88,19 +98,19 @@ pub fn search(
     segment: &Segment,
     is_before: impl Fn(&Slot) -> bool,
 ) -> Option<Cursor> {
-    let mut range = 0..slots_in(segment.size);
+    let mut range = slots_in(segment.from + 1)..slots_in(segment.to);
     if range.is_empty() {
         return None;
     }
-    let mut file = disk.open(&segment.index_path(log), Open::Read).ok()?;
+    let mut file = disk.open(&segment.file.index_path(log), Open::Read).ok()?;
     let mut best = None;
     while !range.is_empty() {
         let middle = range.start.midpoint(range.end);
         let mut bytes = [0; SLOT_BYTES];
         let read = file.read_at(position_of(middle), &mut bytes).ok();
-        match read.and_then(|_| Slot::decode(&bytes, segment.serial)) {
+        match read.and_then(|_| Slot::decode(&bytes, segment.file.serial)) {
             Some(slot) if slot.cursor.offset < segment.end && is_before(&slot) => {
-                best = Some(slot.cursor);
+                best = Some(slot.cursor).filter(|cursor| cursor.offset >= segment.base);
                 range.start = middle + 1;
             }
             _ => range.end = middle,

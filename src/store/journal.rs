@@ -34,12 +34,11 @@ pub struct Journal {
 }
 
 /// What replay found after the last good frame.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     /// Nothing, or one frame whose write was cut short and so was never acknowledged.
     Clean,
-    /// Later frames, which prove that the missing one had been flushed.
-    Gap,
+    /// Frames that had been flushed are unreadable. These are the entries of those after them.
+    Gap(Vec<Entry>),
 }
 
 struct FrameHeader {
@@ -62,6 +61,10 @@ impl Journal {
         self.sequence
     }
 
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
     pub fn used_bytes(&self) -> u64 {
         self.position - FIRST_FRAME
     }
@@ -74,9 +77,11 @@ impl Journal {
         postcard::to_io(entry, &mut self.frame).expect("an entry encodes into memory");
     }
 
-    /// Writes and flushes the staged entries. After a failure they are still staged: the next
-    /// call writes every byte again rather than trusting what the failed flush left behind.
-    pub fn commit(&mut self, disk: &dyn Disk) -> io::Result<()> {
+    /// Writes and flushes the staged entries, and `last`. After a failure they are still staged:
+    /// the next call writes every byte again rather than trusting what the failed flush left behind.
+    pub fn commit(&mut self, disk: &dyn Disk, last: &Entry) -> io::Result<()> {
+        let staged = self.frame.len();
+        self.stage(last);
         let length = self.frame.len();
         let body = &self.frame[FRAME_HEADER_BYTES..];
         let salt = self.salt.to_le_bytes();
@@ -88,7 +93,7 @@ impl Journal {
         self.frame[16..20].copy_from_slice(&header_checksum.to_le_bytes());
         self.frame.resize(length.next_multiple_of(PAGE_BYTES), 0);
         if let Err(error) = self.write_frame(disk) {
-            self.frame.truncate(length);
+            self.frame.truncate(staged);
             return Err(error);
         }
         self.position += self.frame.len() as u64;
@@ -119,7 +124,7 @@ impl Journal {
         self.file.take().map_or_else(|| disk.open(PATH, Open::Write), Ok)
     }
 
-    /// Makes the file of a new store.
+    /// Makes the file, or mends its header.
     pub fn create(&mut self, disk: &dyn Disk) -> io::Result<()> {
         let mut first_page = [0; PAGE_BYTES];
         let header = Kind::Journal.header();
@@ -128,6 +133,11 @@ impl Journal {
         file.write_at(0, &first_page)?;
         file.sync()?;
         disk.sync_folder("")
+    }
+
+    /// For a recycled journal whose file may have been removed or cut.
+    pub fn forget_file(&mut self) {
+        (self.file, self.size) = (None, 0);
     }
 
     /// To be called once both copies of a checkpoint cover every frame.
@@ -151,46 +161,61 @@ impl Journal {
         mut apply: impl FnMut(Entry),
     ) -> io::Result<Ending> {
         self.size = file.size()?;
-        let mut frames = self.find_frames(file)?;
-        let mut body = Vec::new();
+        let (mut frames, is_readable) = self.find_frames(file);
+        let is_wiped = frames.is_empty() && !has_header(file);
         while let Some(copies) = frames.remove(&self.sequence) {
-            let mut whole = None;
-            for frame in copies {
-                body.resize(frame.body_bytes, 0);
-                file.read_at(frame.position + FRAME_HEADER_BYTES as u64, &mut body)?;
-                if checksum(&[&self.salt.to_le_bytes(), &body]) == frame.body_checksum {
-                    whole = Some(frame);
-                    break;
-                }
+            let Some((end, entries)) = self.read_frame(file, &copies)? else { break };
+            entries.into_iter().for_each(&mut apply);
+            self.position = end;
+            self.sequence += 1;
+        }
+        if frames.is_empty() && is_readable && !is_wiped {
+            return Ok(Ending::Clean);
+        }
+        let mut later = Vec::new();
+        for copies in frames.values() {
+            later.extend(
+                self.read_frame(file, copies)?.into_iter().flat_map(|(_, entries)| entries),
+            );
+        }
+        Ok(Ending::Gap(later))
+    }
+
+    /// The entries of the first copy that is whole, and where it ends.
+    fn read_frame(
+        &self,
+        file: &mut (dyn File + 'static),
+        copies: &[FrameHeader],
+    ) -> io::Result<Option<(u64, Vec<Entry>)>> {
+        for frame in copies {
+            let mut body = vec![0; frame.body_bytes];
+            file.read_what_is_readable(frame.position + FRAME_HEADER_BYTES as u64, &mut body);
+            if checksum(&[&self.salt.to_le_bytes(), &body]) != frame.body_checksum {
+                continue;
             }
-            let Some(frame) = whole else { break };
-            let mut rest = &body[..];
+            let (mut rest, mut entries) = (&body[..], Vec::new());
             while !rest.is_empty() {
                 let entry;
                 (entry, rest) = postcard::take_from_bytes(rest).map_err(io::Error::other)?;
-                apply(entry);
+                entries.push(entry);
             }
             let frame_bytes = (FRAME_HEADER_BYTES + body.len()).next_multiple_of(PAGE_BYTES);
-            self.position = frame.position + frame_bytes as u64;
-            self.sequence += 1;
+            return Ok(Some((frame.position + frame_bytes as u64, entries)));
         }
-        Ok(if frames.is_empty() { Ending::Clean } else { Ending::Gap })
+        Ok(None)
     }
 
     /// A sequence number has several frames when an attempt at it was torn and the journal was
-    /// recycled before the next.
+    /// recycled before the next. Also says whether the card gave every page.
     fn find_frames(
         &self,
         file: &mut (dyn File + 'static),
-    ) -> io::Result<BTreeMap<u64, Vec<FrameHeader>>> {
-        let mut frames = BTreeMap::<u64, Vec<FrameHeader>>::new();
+    ) -> (BTreeMap<u64, Vec<FrameHeader>>, bool) {
+        let (mut frames, mut is_readable) = (BTreeMap::<u64, Vec<FrameHeader>>::new(), true);
         let mut block = vec![0; ZEROS.len()];
         for start in (FIRST_FRAME..self.size).step_by(block.len()) {
-            let read = file.read_at(start, &mut block)?;
-            for (page, position) in
-                block[..read].chunks(PAGE_BYTES).zip((start..).step_by(PAGE_BYTES))
-            {
-                let Some(header) = page.get(..FRAME_HEADER_BYTES) else { continue };
+            is_readable &= file.read_what_is_readable(start, &mut block);
+            for (header, position) in block.chunks(PAGE_BYTES).zip((start..).step_by(PAGE_BYTES)) {
                 let sequence = u64::from_le_bytes(field(header, 0));
                 let body_bytes = u32::from_le_bytes(field(header, 8));
                 let sum = checksum(&[&self.salt.to_le_bytes(), &header[..16]]);
@@ -206,6 +231,11 @@ impl Journal {
                 }
             }
         }
-        Ok(frames)
+        (frames, is_readable)
     }
+}
+
+pub fn has_header(file: &mut (dyn File + 'static)) -> bool {
+    let mut header = [0; super::format::HEADER_BYTES];
+    file.read_at(0, &mut header).is_ok() && Kind::Journal.version_of(&header).is_some()
 }

@@ -2,27 +2,31 @@
 //!
 //! A change shows here at once. It is durable when the writer has reported its ticket.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
+use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 
 use super::buffer::Pool;
 use super::catalog::cut_tail;
-use super::read::{Choice, Chunk, Read, Wanted};
+use super::compact::Order;
+use super::held::Log;
+use super::mend::Mend;
+use super::queue::{Command, Event, Leftovers, Ticket, Trouble};
+use super::read::{Chunk, Read};
 use super::recovery::Recovered;
-use super::segment::{Cursor, Layout};
-use super::summary::Summary;
-use super::{Command, Event, Ticket};
 use crate::wire::batch::{self, Batch, batches};
 use crate::wire::ids::LogId;
+use crate::wire::records::empty_batch;
 
 /// Writers wait while this much is not yet flushed. Two commits of bulk data fit, so the network
 /// and the card can work at the same time.
 const UNFLUSHED_BYTES_MAX: usize = 6 << 20;
-/// Small batches are copied into shared blocks, so that they cost no allocation each.
-const BLOCK_BYTES: usize = 64 << 10;
 /// One for each follower and a few consumers.
 const RESUME_POINTS: usize = 4;
+/// A longer time switched off is more likely a wrong date than the truth.
+const OFF_MS: Range<i64> = 1000..400 * 86_400_000;
 
 pub struct Logs {
     logs: BTreeMap<LogId, Log>,
@@ -32,46 +36,38 @@ pub struct Logs {
     commits: u64,
     unflushed: VecDeque<Unflushed>,
     unflushed_bytes: usize,
-    trouble: Option<String>,
-    block: BytesMut,
+    trouble: Option<Trouble>,
+    /// Logs that may have a hole.
+    damaged: BTreeSet<LogId>,
+    room: i64,
+    room_as_of: Ticket,
+    headroom: i64,
+    first_age: i64,
+    age: i64,
+    /// The last synchronised reading of an earlier run, until this run has had one.
+    dated: Option<(i64, i64)>,
     pool: Pool,
-}
-
-#[derive(Default)]
-pub struct Log {
-    pub summary: Summary,
-    /// Every offset below this is on the card.
-    pub flushed: i64,
-    layout: Layout,
-    /// Batches past the layout's end.
-    tail: Vec<Bytes>,
-    /// The command that created or last truncated the log. Older news of it is void.
-    generation: Ticket,
-    resume_points: Vec<Cursor>,
 }
 
 struct Unflushed {
     ticket: Ticket,
     log: LogId,
-    end: i64,
+    offsets: Range<i64>,
     bytes: usize,
-}
-
-/// Where some wanted batches are.
-pub enum Found {
-    /// In memory, in these pieces. None at all if there is nothing to give.
-    Memory(Vec<Bytes>),
-    Disk(Box<Read>),
 }
 
 impl Logs {
     pub fn new(recovered: Recovered, pool: Pool) -> Self {
         let logs = recovered.logs.into_iter().map(|(id, state)| {
             let (summary, layout, tail) = (state.summary, state.layout, state.tail);
-            (id, Log { flushed: summary.end, summary, layout, tail, ..Log::default() })
+            let (flushed_start, flushed) = (summary.start, summary.end);
+            (id, Log { flushed, flushed_start, summary, layout, tail, ..Log::default() })
         });
+        let logs: BTreeMap<LogId, Log> = logs.collect();
+        let damaged = logs.iter().filter(|(_, log)| log.layout.first_hole().is_some());
         Self {
-            logs: logs.collect(),
+            damaged: damaged.map(|(&id, _)| id).collect(),
+            logs,
             commands: Vec::new(),
             issued: Ticket::default(),
             flushed: Ticket::default(),
@@ -79,9 +75,38 @@ impl Logs {
             unflushed: VecDeque::new(),
             unflushed_bytes: 0,
             trouble: None,
-            block: BytesMut::new(),
+            room: i64::MAX,
+            room_as_of: Ticket::default(),
+            headroom: recovered.headroom,
+            first_age: recovered.vitals.age,
+            age: recovered.vitals.age,
+            dated: recovered.vitals.dated,
             pool,
         }
+    }
+
+    /// `now` counts from the start of this run, as it does for the writer.
+    pub fn set_time(&mut self, now: Duration) {
+        self.age = self.first_age + now.as_millis() as i64;
+    }
+
+    /// The retention clock, in milliseconds. It never jumps.
+    pub fn age(&self) -> i64 {
+        self.age
+    }
+
+    /// Takes the date if the kernel calls it synchronised. The time switched off between two such
+    /// readings makes what was held at the first that much older.
+    pub fn set_date(&mut self, wall_ms: Option<i64>) {
+        if let Some(wall_ms) = wall_ms
+            && let Some((before, then_ms)) = self.dated.take()
+            && let by = (wall_ms - then_ms) - (self.age - before)
+            && OFF_MS.contains(&by)
+        {
+            self.logs.values_mut().for_each(|log| log.summary.backdate(before, by));
+            self.issue(Command::Backdate { before, by });
+        }
+        self.issue(Command::Dated { lead: wall_ms.map(|wall_ms| wall_ms - self.age) });
     }
 
     pub fn get(&self, log: LogId) -> Option<&Log> {
@@ -121,8 +146,30 @@ impl Logs {
     }
 
     /// Why the card takes no writes, if it does not.
-    pub fn trouble(&self) -> Option<&str> {
-        self.trouble.as_deref()
+    pub fn trouble(&self) -> Option<&Trouble> {
+        self.trouble.as_ref()
+    }
+
+    /// Whether not even offsets and metadata can be written.
+    pub fn is_broken(&self) -> bool {
+        self.trouble.as_ref().is_some_and(|trouble| trouble.is_total)
+    }
+
+    /// Whether producers' records must be turned away.
+    pub fn is_full(&self) -> bool {
+        self.room <= 0 || self.trouble.is_some()
+    }
+
+    /// The bytes to free so that writes can go on, and so that they need not wait. `None` while
+    /// there is room enough, or while it has not been measured since `ticket`.
+    pub fn shortage(&self, ticket: Ticket) -> Option<(i64, i64)> {
+        (self.room < self.headroom && self.room_as_of >= ticket)
+            .then(|| (-self.room, self.headroom - self.room))
+    }
+
+    /// Each damaged log with its first hole.
+    pub fn holes(&self) -> impl Iterator<Item = (LogId, Range<i64>)> {
+        self.damaged.iter().filter_map(|id| Some((*id, self.logs.get(id)?.layout.first_hole()?)))
     }
 
     pub fn take_commands(&mut self) -> Vec<Command> {
@@ -135,61 +182,111 @@ impl Logs {
         self.issued
     }
 
-    /// Copies bytes into memory that the tail can keep, letting `edit` change the copy.
-    fn keep(&mut self, bytes: &[u8], edit: impl FnOnce(&mut [u8])) -> Bytes {
-        if bytes.len() > BLOCK_BYTES / 8 {
-            let mut buffer = self.pool.copy(bytes);
-            edit(&mut buffer);
-            return buffer.freeze();
-        }
-        if self.block.capacity() < bytes.len() {
-            self.block = BytesMut::with_capacity(BLOCK_BYTES);
-        }
-        self.block.extend_from_slice(bytes);
-        edit(&mut self.block);
-        self.block.split().freeze()
-    }
-
     /// Adds a checked batch at the end of the log, as written in `leader_epoch`.
     pub fn append(&mut self, log: LogId, batch: Batch<'_>, leader_epoch: i32) {
-        let base_offset = self.log(log).summary.end;
-        let bytes = self.keep(batch.bytes(), |copy| batch::place(copy, base_offset, leader_epoch));
-        self.push(log, bytes);
+        let mut copy = self.pool.copy(batch.bytes());
+        batch::place(&mut copy, self.log(log).summary.end, leader_epoch);
+        self.push(log, copy.freeze(), self.age);
     }
 
-    /// Adds batches that already carry their offsets and continue the log.
-    pub fn append_placed(&mut self, log: LogId, batches: &[u8]) -> Ticket {
-        let bytes = self.keep(batches, |_| {});
-        self.push(log, bytes)
+    /// Adds batches that already carry their offsets and continue the log, and are `age_ms` old.
+    pub fn append_placed(&mut self, log: LogId, batches: &[u8], age_ms: i64) -> Ticket {
+        self.push(log, self.pool.copy(batches).freeze(), self.age.saturating_sub(age_ms.max(0)))
     }
 
-    fn push(&mut self, id: LogId, bytes: Bytes) -> Ticket {
+    /// Passes over offsets that may have been given out before.
+    pub fn skip(&mut self, id: LogId, count: i64) {
+        let summary = &self.log(id).summary;
+        let offsets = summary.end..summary.end + count;
+        // In the old epoch, so that a replica which has some of those records may keep them.
+        let batch = empty_batch(offsets.clone(), summary.last_epoch());
+        self.push(id, batch.into(), self.age);
+        self.log(id).summary.note_lost(offsets.clone());
+        self.issue(Command::Lost { log: id, offsets });
+    }
+
+    fn push(&mut self, id: LogId, bytes: Bytes, arrived: i64) -> Ticket {
         let log = self.log(id);
-        batches(&bytes).for_each(|batch| log.summary.append(&batch.into()));
+        batches(&bytes).for_each(|batch| log.summary.append(&batch.into(), arrived));
         log.tail.push(bytes.clone());
-        let (end, size) = (log.summary.end, bytes.len());
-        let ticket = self.issue(Command::Append { log: id, batches: bytes });
-        self.unflushed.push_back(Unflushed { ticket, log: id, end, bytes: size });
-        self.unflushed_bytes += size;
+        self.room -= bytes.len() as i64;
+        self.issue_awaited(id, bytes.len(), Command::Append { log: id, batches: bytes, arrived })
+    }
+
+    /// For a command whose flush moves the log's flushed offsets to where it now starts and ends.
+    fn issue_awaited(&mut self, id: LogId, bytes: usize, command: Command) -> Ticket {
+        let (ticket, summary) = (self.issue(command), &self.log(id).summary);
+        let offsets = summary.start..summary.end;
+        self.unflushed.push_back(Unflushed { ticket, log: id, offsets, bytes });
+        self.unflushed_bytes += bytes;
         ticket
     }
 
     /// Drops `end` and what follows. `end` lies between two batches.
-    pub fn truncate(&mut self, id: LogId, end: i64) {
-        let ticket = self.issue(Command::Truncate { log: id, end });
-        let log = self.log(id);
-        log.summary.truncate(end);
-        cut_tail(&mut log.tail, end);
-        log.flushed = log.flushed.min(end);
-        log.generation = ticket;
-        log.resume_points.clear();
-        let end = log.summary.end;
-        self.unflushed.push_back(Unflushed { ticket, log: id, end, bytes: 0 });
+    pub fn truncate(&mut self, id: LogId, end: i64, leftovers: Leftovers) {
+        self.log(id).summary.truncate(end);
+        self.cut(id, end, Command::Truncate { log: id, end, leftovers });
     }
 
-    pub fn delete(&mut self, log: LogId) {
+    /// Empties a log, to go on at `offset` as if `epoch` had written the one before.
+    pub fn restart(&mut self, id: LogId, offset: i64, epoch: i32, leftovers: Leftovers) {
+        self.log(id).summary.restart(offset, epoch);
+        self.cut(id, 0, Command::Restart { log: id, offset, epoch, leftovers });
+        self.log(id).layout.end = offset;
+    }
+
+    fn cut(&mut self, id: LogId, end: i64, command: Command) {
+        let ticket = self.issue_awaited(id, 0, command);
+        let log = self.log(id);
+        cut_tail(&mut log.tail, end);
+        log.layout.truncate(end);
+        (log.flushed, log.flushed_start) = (log.flushed.min(end), log.flushed_start.min(end));
+        log.generation = ticket;
+        log.resume_points.clear();
+    }
+
+    pub fn delete(&mut self, log: LogId, leftovers: Leftovers) {
         self.logs.remove(&log);
-        self.issue(Command::Delete { log });
+        self.damaged.remove(&log);
+        self.issue(Command::Delete { log, leftovers });
+    }
+
+    /// Drops what lies before `offset`, which is at most the log's end.
+    pub fn raise_start(&mut self, id: LogId, offset: i64, is_urgent: bool) -> Ticket {
+        let log = self.log(id);
+        let (rises, is_flushed) = (offset > log.summary.start, offset <= log.flushed_start);
+        log.summary.raise_start(offset);
+        let command = Command::Start { log: id, offset, is_urgent };
+        if is_urgent && !is_flushed {
+            self.issue_awaited(id, 0, command)
+        } else if rises {
+            self.issue(command)
+        } else {
+            Ticket::default()
+        }
+    }
+
+    pub fn roll(&mut self, log: LogId) {
+        self.log(log).summary.open_since = None;
+        self.issue(Command::Roll { log });
+    }
+
+    pub fn set_segment_bytes(&mut self, log: LogId, bytes: u32) {
+        self.issue(Command::SegmentBytes { log, bytes });
+    }
+
+    pub fn compact(&mut self, log: LogId, order: Order) {
+        self.issue(Command::Compact { log, order });
+    }
+
+    pub fn mend(&mut self, log: LogId, mend: Mend) {
+        self.issue(Command::Mend { log, mend });
+    }
+
+    /// Has the writer look into a read that failed.
+    pub fn suspect(&mut self, read: &Read) {
+        let offset = read.wanted.offset.max(read.segment.base);
+        self.issue(Command::Check { log: read.log, offset });
     }
 
     /// Says whether the watermark moved. It never goes back.
@@ -223,15 +320,31 @@ impl Logs {
                     if let Some(log) =
                         self.logs.get_mut(&done.log).filter(|log| done.ticket >= log.generation)
                     {
-                        log.flushed = done.end;
+                        (log.flushed_start, log.flushed) = (done.offsets.start, done.offsets.end);
                         on_flushed(done.log);
                     }
                 }
             }
-            Event::Settled { log, layout, as_of } => {
-                if let Some(log) = self.logs.get_mut(&log).filter(|log| as_of >= log.generation) {
+            Event::Settled { log: id, layout, as_of } => {
+                if let Some(log) = self.logs.get_mut(&id).filter(|log| as_of >= log.generation) {
+                    match layout.first_hole() {
+                        Some(_) => self.damaged.insert(id),
+                        None => self.damaged.remove(&id),
+                    };
                     log.settled(layout);
                 }
+            }
+            Event::Lost { log, offsets } => {
+                if let Some(log) =
+                    self.logs.get_mut(&log).filter(|log| offsets.end <= log.summary.end)
+                {
+                    log.summary.note_lost(offsets);
+                }
+            }
+            Event::Room { bytes, as_of } => {
+                let later = self.unflushed.iter().rev().take_while(|next| next.ticket > as_of);
+                self.room = bytes - later.map(|next| next.bytes as i64).sum::<i64>();
+                self.room_as_of = as_of;
             }
             Event::Trouble(trouble) => self.trouble = trouble,
         }
@@ -239,93 +352,21 @@ impl Logs {
 
     /// Whether a finished read still tells of the log as it is. If so, its end is remembered.
     pub fn accept(&mut self, read: &Read, chunk: Option<&Chunk>) -> bool {
-        let Some(log) =
-            self.logs.get_mut(&read.log).filter(|log| log.generation.0 == read.generation)
-        else {
-            return false;
+        let is_current = |log: &&mut Log| {
+            // What was read is still true if its file has been replaced since; a failure is not.
+            let segment = log.layout.from(read.segment.base).first();
+            log.generation.0 == read.generation
+                && (chunk.is_some()
+                    || segment.is_some_and(|now| {
+                        now.is_readable() && now.first() == read.segment.first()
+                    }))
         };
+        let Some(log) = self.logs.get_mut(&read.log).filter(is_current) else { return false };
         if let Some(chunk) = chunk {
             log.resume_points.retain(|&cursor| Some(cursor) != read.resume);
             log.resume_points.truncate(RESUME_POINTS - 1);
             log.resume_points.insert(0, chunk.next);
         }
         true
-    }
-}
-
-fn base_offset(chunk: &[u8]) -> i64 {
-    batches(chunk).next().map_or(i64::MAX, Batch::base_offset)
-}
-
-impl Log {
-    fn settled(&mut self, layout: Layout) {
-        let end = layout.end().unwrap_or(i64::MIN);
-        self.tail.drain(..self.tail.partition_point(|chunk| base_offset(chunk) < end));
-        self.tail.shrink_to(self.tail.len() * 2);
-        self.layout = layout;
-    }
-
-    fn tail_start(&self) -> i64 {
-        self.tail.first().map_or(self.summary.end, |chunk| base_offset(chunk))
-    }
-
-    pub fn size_bytes(&self) -> u64 {
-        self.layout.size_bytes() + self.tail.iter().map(|chunk| chunk.len() as u64).sum::<u64>()
-    }
-
-    /// The largest timestamp that any batch claims, leaving out fresh ones past the watermark.
-    pub fn max_timestamp(&self) -> Option<i64> {
-        let fresh = self.tail.iter().flat_map(|chunk| batches(chunk));
-        let fresh = fresh
-            .take_while(|batch| batch.end_offset() <= self.summary.watermark)
-            .map(Batch::max_timestamp);
-        self.layout.segments.iter().map(|segment| segment.max_timestamp).chain(fresh).max()
-    }
-
-    /// Finds the first of the wanted batches: as many as lie together in memory or in one file.
-    pub fn find(&self, id: LogId, mut wanted: Wanted) -> Found {
-        let settled = wanted.until.min(self.tail_start());
-        while let Some(segment) =
-            self.layout.holding(wanted.offset).filter(|_| wanted.offset < settled)
-        {
-            if segment.max_timestamp < wanted.min_timestamp {
-                wanted.offset = segment.end.min(settled);
-                continue;
-            }
-            let resumes = |at: &&Cursor| (at.serial, at.offset) == (segment.serial, wanted.offset);
-            return Found::Disk(Box::new(Read {
-                log: id,
-                wanted: Wanted { until: settled, ..wanted },
-                generation: self.generation.0,
-                segment: *segment,
-                guard: self.layout.guard_of(segment).cloned(),
-                epochs: self.summary.epochs.clone(),
-                resume: self.resume_points.iter().find(resumes).copied(),
-            }));
-        }
-        Found::Memory(self.find_in_tail(wanted))
-    }
-
-    fn find_in_tail(&self, wanted: Wanted) -> Vec<Bytes> {
-        let after = self.tail.partition_point(|chunk| base_offset(chunk) <= wanted.offset);
-        let (mut pieces, mut taken_bytes) = (Vec::new(), 0);
-        for chunk in &self.tail[after.saturating_sub(1)..] {
-            let mut piece = 0..0;
-            for batch in batches(chunk) {
-                match wanted.choose(batch, taken_bytes) {
-                    Choice::Pass => piece.start += batch.size(),
-                    Choice::Take => taken_bytes += batch.size(),
-                    Choice::Stop => break,
-                }
-                piece.end += batch.size();
-            }
-            if !piece.is_empty() {
-                pieces.push(chunk.slice(piece.clone()));
-            }
-            if piece.end < chunk.len() {
-                break;
-            }
-        }
-        pieces
     }
 }

@@ -7,77 +7,50 @@
 //! What is reported flushed survives a power cut at any later moment. The store knows nothing of
 //! leaders or topic names. `docs/storage.md` has the formats and the fault model.
 
+mod aside;
 mod buffer;
 mod catalog;
 mod checkpoint;
+mod chores;
+mod commit;
+mod compact;
 mod disk;
 mod format;
+mod garbage;
+mod held;
 mod index;
 mod journal;
+mod layout;
 mod logs;
+mod mend;
+mod meter;
 mod producers;
+mod queue;
 mod read;
+mod rebuild;
 mod recovery;
+mod scrub;
 mod segment;
 mod settle;
+mod space;
 mod summary;
+mod survey;
 mod writer;
 
-use bytes::Bytes;
-
 pub use buffer::{Buffer, Pool};
-pub use disk::{Disk, File, Open};
-pub use logs::{Found, Log, Logs};
+pub use compact::Order;
+pub use disk::{Disk, File, Open, Space};
+pub use held::Log;
+pub use layout::Layout;
+pub use logs::Logs;
+pub use mend::Mend;
+pub use meter::Wear;
 pub use producers::Sequencing;
-pub use read::{Chunk, Read, ReadError, Wanted};
+pub use queue::{Command, Event, Leftovers, Ticket, Trouble};
+pub use read::{Chunk, Found, Read, ReadError, Wanted};
+pub use rebuild::{LOST_WRITES, salvage_file};
 pub use recovery::{OpenError, Recovered};
-pub use segment::Layout;
+pub use segment::{Segment, State};
+pub use space::MaxSize;
 pub use summary::Summary;
 pub use writer::{Store, StoreSettings};
-
-use crate::wire::ids::LogId;
-
-/// The place of a command in the store's queue, counted from 1 at each start.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(u64);
-
-#[derive(Clone, Debug)]
-pub enum Command {
-    /// Whole batches that continue the log.
-    Append {
-        log: LogId,
-        batches: Bytes,
-    },
-    /// Drops `end` and everything after it.
-    Truncate {
-        log: LogId,
-        end: i64,
-    },
-    Delete {
-        log: LogId,
-    },
-    /// Causes no flush of its own: it rides in the next frame.
-    Watermark {
-        log: LogId,
-        offset: i64,
-    },
-    /// From here on another node may hold records of this log.
-    Share {
-        log: LogId,
-    },
-    /// Sets or removes a small value that belongs to the node as a whole.
-    Note {
-        key: u64,
-        value: Option<Bytes>,
-    },
-}
-
-#[derive(Clone, Debug)]
-pub enum Event {
-    /// Every command up to `ticket` is on the card, in the store's first `commits` commits.
-    Flushed { ticket: Ticket, commits: u64 },
-    /// Where a log's records lie in files, after the commands up to `as_of`.
-    Settled { log: LogId, layout: Layout, as_of: Ticket },
-    /// Writing fails, for this reason, and the store keeps trying. `None` once it works again.
-    Trouble(Option<String>),
-}

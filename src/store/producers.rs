@@ -98,6 +98,12 @@ impl Producers {
         index
     }
 
+    /// Whether the batch at this offset is what a new replica would learn its producer's place from.
+    pub fn is_latest(&self, id: i64, base_offset: i64) -> bool {
+        let latest = self.find(id).ok().and_then(|index| self.0[index].recent.last());
+        latest.is_some_and(|latest| latest.base_offset == base_offset)
+    }
+
     /// Only unacknowledged batches are ever cut off, and a producer has at most five of those, so
     /// the recent batches are enough to know where it must resume.
     pub fn truncate(&mut self, end: i64) {

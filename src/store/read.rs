@@ -7,10 +7,12 @@ use bytes::Bytes;
 use super::buffer::Pool;
 use super::disk::{Disk, Open, if_present};
 use super::index;
-use super::segment::{Cursor, Guard, Scan, Segment};
+use super::layout::Layout;
+use super::segment::{Cursor, Guard, Scan, Segment, State};
 use super::summary::Epochs;
 use crate::wire::batch::Batch;
 use crate::wire::ids::LogId;
+use crate::wire::records::empty_batch;
 
 /// Which batches a reader is after.
 #[derive(Clone, Copy, Debug)]
@@ -52,6 +54,17 @@ pub enum ReadError {
     Failed(io::Error),
 }
 
+/// Where some wanted batches are.
+pub enum Found {
+    /// In memory, in these pieces. None at all if there is nothing to give.
+    Memory(Vec<Bytes>),
+    Disk(Box<Read>),
+    /// Nowhere on this node until they are repaired, from the offset asked for up to this one.
+    Damaged {
+        end: i64,
+    },
+}
+
 /// What a reader does with the next batch of a log.
 pub(super) enum Choice {
     Pass,
@@ -80,6 +93,47 @@ impl Wanted {
     }
 }
 
+impl Layout {
+    /// Finds the first of the wanted batches, if they are settled. Moves `wanted` past what is not.
+    pub(super) fn find(
+        &self,
+        log: LogId,
+        epochs: &Epochs,
+        wanted: &mut Wanted,
+        resume_points: &[Cursor],
+    ) -> Option<Found> {
+        let until = wanted.until.min(self.end);
+        for segment in self.from(wanted.offset) {
+            let offset = wanted.offset.max(segment.base);
+            if offset >= until {
+                break;
+            }
+            if segment.max_timestamp < wanted.min_timestamp {
+                wanted.offset = segment.end.min(until);
+                continue;
+            }
+            let resumes = |at: &&Cursor| (at.serial, at.offset) == (segment.file.serial, offset);
+            return Some(match segment.state {
+                State::Damaged => Found::Damaged { end: segment.end },
+                State::Lost => {
+                    let end = segment.end.min(until).min(epochs.next_change(offset));
+                    Found::Memory(vec![empty_batch(offset..end, epochs.at(offset)).into()])
+                }
+                State::Open | State::Closed => Found::Disk(Box::new(Read {
+                    log,
+                    wanted: Wanted { until, ..*wanted },
+                    generation: 0,
+                    segment: *segment,
+                    guard: self.guard_of(segment.file).cloned(),
+                    epochs: epochs.clone(),
+                    resume: resume_points.iter().find(resumes).copied(),
+                })),
+            });
+        }
+        None
+    }
+}
+
 impl Chunk {
     /// The offset from which to read on.
     pub fn next_offset(&self) -> i64 {
@@ -89,11 +143,16 @@ impl Chunk {
 
 impl Read {
     pub fn path(&self) -> String {
-        self.segment.path(self.log)
+        self.segment.file.path(self.log)
     }
 
-    pub fn segment_end(&self) -> i64 {
-        self.segment.end
+    /// The offset at which this read stops unless it has had enough before.
+    pub fn end(&self) -> i64 {
+        self.segment.end.min(self.wanted.until)
+    }
+
+    pub fn arrived(&self) -> i64 {
+        self.segment.arrived
     }
 
     /// Gives the good batches before any damage; only a read that starts at the damage fails.
@@ -119,7 +178,7 @@ impl Read {
                 scan.seek(self.segment.first());
             }
         }
-        let left = self.segment.size.saturating_sub(scan.cursor.position) as usize;
+        let left = self.segment.to.saturating_sub(scan.cursor.position) as usize;
         let mut taken = pool.take(max_bytes.min(left));
         match self.collect(&mut scan, &mut taken) {
             Err(error) if taken.is_empty() => Err(error),

@@ -1,8 +1,10 @@
-//! Segment files: where a log's settled batches lie, and how to walk through one file.
+//! Segment files, and how to walk through one.
 //!
-//! A segment is a header, then batches back to back. After a large write, filler runs to the end
-//! of the page, so that the next write does not touch bytes that were acknowledged. A file's
-//! length says nothing: good data ends where the layout says.
+//! A file is a header, then batches back to back. After a large write, filler runs to the end of
+//! the page, so that the next write does not touch bytes that were acknowledged. A file's length
+//! says nothing: good data ends where the layout says.
+
+use std::ops::Range;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -10,44 +12,60 @@ use serde::{Deserialize, Serialize};
 use super::disk::{File, PAGE_BYTES};
 use super::format;
 use super::read::ReadError;
-use crate::wire::batch::{Batch, Unframed};
-use crate::wire::ids::LogId;
+use crate::wire::batch::{self, Batch, HEADER_BYTES, Unframed};
+use crate::wire::ids::{LogId, TopicId};
 
 pub const LOGS_FOLDER: &str = "logs";
 /// No batch starts with this byte, since offsets are not negative, and erased flash does not
 /// read as it.
 pub const FILLER: u8 = 0xa5;
+pub const FIRST_POSITION: u32 = format::HEADER_BYTES as u32;
 /// Stays in the processor's cache between the read, the checksum and the copy.
 const WINDOW_BYTES: usize = 128 << 10;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Layout {
-    pub(super) segments: Vec<Segment>,
-    pub(super) guard: Option<Guard>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Segment {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FileId {
     /// Counted over the whole node, so that a name never stands for two files.
     pub serial: u64,
     pub base: i64,
-    pub end: i64,
-    pub size: u32,
-    pub max_timestamp: i64,
-    /// Cut short by a truncation: what lies past `end` is void, and nothing is appended.
-    pub cut: bool,
 }
 
-/// A copy of the partly filled last page of a segment, flushed to the journal before that page is
+/// A run of offsets in a file: the whole file, unless damage has split it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Segment {
+    pub file: FileId,
+    pub base: i64,
+    pub end: i64,
+    /// Where in the file it starts and stops.
+    pub from: u32,
+    pub to: u32,
+    pub max_timestamp: i64,
+    /// When its last record came, on the retention clock.
+    pub arrived: i64,
+    pub state: State,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum State {
+    /// It takes appends while it is the last, and small enough.
+    Open,
+    Closed,
+    /// Unreadable here. Another replica may have it.
+    Damaged,
+    /// Unreadable everywhere. Readers are moved past it.
+    Lost,
+}
+
+/// A copy of the partly filled last page of a file, flushed to the journal before that page is
 /// written again. While it exists it, and not the file, has the truth.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Guard {
-    pub serial: u64,
+    pub file: FileId,
     pub position: u32,
     pub bytes: Bytes,
 }
 
-/// A place in a segment at which the batch with this base offset, or filler before it, starts.
+/// A place in a file at which the batch with this base offset, or filler before it, starts.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Cursor {
     pub serial: u64,
@@ -59,36 +77,84 @@ pub fn folder(log: LogId) -> String {
     format!("{LOGS_FOLDER}/{log}")
 }
 
-impl Layout {
-    /// The first offset that is not in a file.
-    pub fn end(&self) -> Option<i64> {
-        self.segments.last().map(|segment| segment.end)
+/// The log whose folder has this name.
+pub fn log_named(name: &str) -> Option<LogId> {
+    let (topic, partition) = name.split_once('-')?;
+    let topic = TopicId(u128::from_str_radix(topic, 16).ok()?.to_be_bytes());
+    Some(LogId { topic, partition: partition.parse().ok()? }).filter(|log| log.to_string() == name)
+}
+
+impl FileId {
+    pub fn stem(self) -> String {
+        format!("{:020}.{}", self.base, self.serial)
     }
 
-    pub fn size_bytes(&self) -> u64 {
-        self.segments.iter().map(|segment| u64::from(segment.size)).sum()
+    pub fn path(self, log: LogId) -> String {
+        format!("{}/{}.log", folder(log), self.stem())
     }
 
-    pub(super) fn holding(&self, offset: i64) -> Option<&Segment> {
-        self.segments.get(self.segments.partition_point(|segment| segment.end <= offset))
+    pub fn index_path(self, log: LogId) -> String {
+        format!("{}/{}.index", folder(log), self.stem())
     }
 
-    pub(super) fn guard_of(&self, segment: &Segment) -> Option<&Guard> {
-        self.guard.as_ref().filter(|guard| guard.serial == segment.serial)
+    /// From the name of a segment file or of its index.
+    pub fn named(name: &str) -> Option<Self> {
+        let stem = name.strip_suffix(".log").or(name.strip_suffix(".index"))?;
+        let (base, serial) = stem.split_once('.')?;
+        let file = Self { serial: serial.parse().ok()?, base: base.parse().ok()? };
+        (file.base >= 0 && file.stem() == stem).then_some(file)
     }
 }
 
 impl Segment {
-    pub fn path(&self, log: LogId) -> String {
-        format!("{}/{:020}.{}.log", folder(log), self.base, self.serial)
+    /// For a file that is yet to be written.
+    pub fn empty(serial: u64, base: i64, arrived: i64) -> Self {
+        Self {
+            file: FileId { serial, base },
+            base,
+            end: base,
+            from: FIRST_POSITION,
+            to: FIRST_POSITION,
+            max_timestamp: i64::MIN,
+            arrived,
+            state: State::Open,
+        }
     }
 
-    pub fn index_path(&self, log: LogId) -> String {
-        format!("{}/{:020}.{}.index", folder(log), self.base, self.serial)
+    /// For a file of which nothing is known but its name and length.
+    pub fn found(file: FileId, length: u64, arrived: i64) -> Self {
+        let to = length.clamp(FIRST_POSITION.into(), i32::MAX as u64) as u32;
+        let empty = Self::empty(file.serial, file.base, arrived);
+        Self { end: i64::MAX, to, state: State::Closed, ..empty }
+    }
+
+    pub fn bytes(&self) -> u32 {
+        self.to - self.from
+    }
+
+    pub fn is_readable(&self) -> bool {
+        matches!(self.state, State::Open | State::Closed)
     }
 
     pub fn first(&self) -> Cursor {
-        Cursor { serial: self.serial, position: format::HEADER_BYTES as u32, offset: self.base }
+        Cursor { serial: self.file.serial, position: self.from, offset: self.base }
+    }
+
+    pub fn last(&self) -> Cursor {
+        Cursor { position: self.to, offset: self.end, ..self.first() }
+    }
+
+    /// The part between two places.
+    pub fn part(&self, from: Cursor, to: Cursor, state: State) -> Self {
+        Self {
+            base: from.offset,
+            end: to.offset,
+            from: from.position,
+            to: to.position.max(from.position),
+            max_timestamp: if state == State::Lost { i64::MIN } else { self.max_timestamp },
+            state,
+            ..*self
+        }
     }
 }
 
@@ -99,8 +165,10 @@ pub struct Scan<'a> {
     guard: Option<&'a Guard>,
     window: &'a mut Vec<u8>,
     /// The part of the window that holds the file from the cursor on.
-    ahead: std::ops::Range<usize>,
+    ahead: Range<usize>,
     pub cursor: Cursor,
+    /// Whether pages that the card will not give count as zeros.
+    pub skips_unreadable: bool,
 }
 
 impl<'a> Scan<'a> {
@@ -110,52 +178,72 @@ impl<'a> Scan<'a> {
         guard: Option<&'a Guard>,
         window: &'a mut Vec<u8>,
     ) -> Self {
-        Self { file, segment, guard, window, ahead: 0..0, cursor: segment.first() }
+        let cursor = segment.first();
+        Self { file, segment, guard, window, ahead: 0..0, cursor, skips_unreadable: false }
     }
 
     pub fn seek(&mut self, cursor: Cursor) {
+        match cursor.position.checked_sub(self.cursor.position).map(|by| by as usize) {
+            Some(by) if by <= self.ahead.len() => self.ahead.start += by,
+            _ => self.ahead = 0..0,
+        }
         self.cursor = cursor;
-        self.ahead = 0..0;
     }
 
     fn damaged(&self) -> ReadError {
         ReadError::Damaged { offset: self.cursor.offset }
     }
 
-    /// Makes sure that the window holds `count` bytes from the cursor on.
-    fn fill(&mut self, count: usize) -> Result<(), ReadError> {
+    /// At least `count` bytes from the cursor on. What the file lacks reads as zeros.
+    pub fn bytes(&mut self, count: usize) -> Result<&[u8], ReadError> {
         let held = self.ahead.len();
-        if held >= count {
-            return Ok(());
+        if held < count {
+            let left = self.segment.to.saturating_sub(self.cursor.position) as usize;
+            if count > left {
+                return Err(self.damaged());
+            }
+            let wanted = count.max(WINDOW_BYTES).min(left);
+            self.window.copy_within(self.ahead.clone(), 0);
+            self.ahead = 0..held;
+            if self.window.len() < wanted {
+                self.window.resize(wanted, 0);
+            }
+            self.read(held..wanted)?;
+            self.ahead = 0..wanted;
         }
-        let left = self.segment.size.saturating_sub(self.cursor.position) as usize;
-        if count > left {
-            return Err(self.damaged());
+        Ok(&self.window[self.ahead.clone()])
+    }
+
+    fn read(&mut self, range: Range<usize>) -> Result<(), ReadError> {
+        let position = self.cursor.position as usize + range.start;
+        let fresh = &mut self.window[range];
+        if self.skips_unreadable {
+            self.file.read_what_is_readable(position as u64, fresh);
+        } else {
+            let read = self.file.read_at(position as u64, fresh)?;
+            fresh[read..].fill(0);
         }
-        let wanted = count.max(WINDOW_BYTES).min(left);
-        self.window.copy_within(self.ahead.clone(), 0);
-        if self.window.len() < wanted {
-            self.window.resize(wanted, 0);
-        }
-        let position = self.cursor.position as usize + held;
-        let fresh = &mut self.window[held..wanted];
-        let mut read = self.file.read_at(position as u64, fresh)?;
         if let Some(guard) = self.guard {
             let from = position.max(guard.position as usize);
             let to = (position + fresh.len()).min(guard.position as usize + guard.bytes.len());
-            if from < to && from <= position + read {
+            if from < to {
                 fresh[from - position..to - position]
                     .copy_from_slice(&guard.bytes[from - guard.position as usize..][..to - from]);
-                read = read.max(to - position);
             }
         }
-        self.ahead = 0..held + read;
-        if self.ahead.len() < count { Err(self.damaged()) } else { Ok(()) }
+        Ok(())
     }
 
     fn step(&mut self, count: usize) {
-        self.ahead.start += count;
-        self.cursor.position += count as u32;
+        self.seek(Cursor { position: self.cursor.position + count as u32, ..self.cursor });
+    }
+
+    pub fn pass_filler(&mut self) -> Result<(), ReadError> {
+        let into_page = self.cursor.position as usize % PAGE_BYTES;
+        if into_page != 0 && self.bytes(1)?[0] == FILLER {
+            self.step(PAGE_BYTES - into_page);
+        }
+        Ok(())
     }
 
     /// The batch at the cursor, which stays there. Its checksum is not looked at.
@@ -163,21 +251,18 @@ impl<'a> Scan<'a> {
         if self.cursor.offset >= self.segment.end {
             return Ok(None);
         }
-        self.fill(1)?;
-        let into_page = self.cursor.position as usize % PAGE_BYTES;
-        if into_page != 0 && self.window[self.ahead.start] == FILLER {
-            self.fill(PAGE_BYTES - into_page)?;
-            self.step(PAGE_BYTES - into_page);
+        self.pass_filler()?;
+        let (offset, end) = (self.cursor.offset, self.segment.end);
+        let header = self.bytes(HEADER_BYTES)?;
+        if batch::base_offset_of(header) != Some(offset) {
+            return Err(self.damaged());
         }
-        while let Err(Unframed::Short(size)) = Batch::first(&self.window[self.ahead.clone()]) {
-            self.fill(size)?;
+        if let Err(Unframed::Short(size)) = Batch::first(header) {
+            self.bytes(size)?;
         }
         Batch::first(&self.window[self.ahead.clone()])
             .ok()
-            .filter(|batch| batch.base_offset() == self.cursor.offset)
-            .filter(|batch| {
-                batch.last_offset_delta() >= 0 && batch.end_offset() <= self.segment.end
-            })
+            .filter(|batch| batch.last_offset_delta() >= 0 && batch.end_offset() <= end)
             .map(Some)
             .ok_or_else(|| self.damaged())
     }

@@ -6,9 +6,9 @@ use bytes::Bytes;
 
 use super::catalog::LogState;
 use super::disk::{Disk, File, Open, PAGE_BYTES, if_present};
-use super::format::{self, Kind};
+use super::format::Kind;
 use super::index::{Additions, Slot};
-use super::segment::{self, Cursor, FILLER, Guard, LOGS_FOLDER, Segment};
+use super::segment::{self, FILLER, FileId, Guard, LOGS_FOLDER, Segment, State};
 use crate::wire::batch::batches;
 use crate::wire::ids::LogId;
 
@@ -23,7 +23,8 @@ const GATHERED_BYTES: usize = 32 << 10;
 
 /// The segment that the log's tail would be added to, if it needs no new one.
 fn open_segment(state: &LogState, segment_bytes: u32) -> Option<Segment> {
-    state.layout.segments.last().copied().filter(|last| !last.cut && last.size < segment_bytes)
+    let last = state.layout.segments.last().copied();
+    last.filter(|last| last.state == State::Open && last.to < segment_bytes)
 }
 
 /// The guard that must be flushed before this log's tail is written.
@@ -33,27 +34,91 @@ pub fn missing_guard(
     state: &LogState,
     segment_bytes: u32,
 ) -> io::Result<Option<Guard>> {
-    let Some(segment) = open_segment(state, segment_bytes) else { return Ok(None) };
-    let partial = segment.size % PAGE_BYTES as u32;
-    if partial == 0 || state.layout.guard_of(&segment).is_some() {
+    let Some(Segment { file, to, .. }) = open_segment(state, segment_bytes) else {
+        return Ok(None);
+    };
+    let partial = to % PAGE_BYTES as u32;
+    if partial == 0 || state.layout.guard_of(file).is_some() {
         return Ok(None);
     }
-    let position = segment.size - partial;
+    let position = to - partial;
     let mut bytes = vec![0; partial as usize];
     // What is missing stays zero: damage is for readers to find, and must not stop new writes.
-    if let Some(mut file) = if_present(disk.open(&segment.path(log), Open::Read))? {
+    if let Some(mut file) = if_present(disk.open(&file.path(log), Open::Read))? {
         file.read_at(position.into(), &mut bytes)?;
     }
-    Ok(Some(Guard { serial: segment.serial, position, bytes: bytes.into() }))
+    Ok(Some(Guard { file, position, bytes: bytes.into() }))
 }
 
-/// Writes to several logs that become durable together.
+/// Adds batches to one segment file.
+pub struct Appender {
+    pub segment: Segment,
+    file: Box<dyn File>,
+    index: Additions,
+    started_at: u32,
+    /// The last bytes of the segment, not yet written.
+    gathered: Vec<u8>,
+}
+
+impl Appender {
+    pub fn new(file: Box<dyn File>, segment: Segment) -> Self {
+        let is_new = segment.bytes() == 0;
+        let gathered = if is_new { Kind::Segment.header().to_vec() } else { Vec::new() };
+        Self { segment, file, index: Additions::to(&segment), started_at: segment.to, gathered }
+    }
+
+    /// Takes whole batches until the file has reached `limit` bytes, and gives back the rest.
+    pub fn add<'c>(&mut self, chunk: &'c [u8], limit: u32) -> io::Result<&'c [u8]> {
+        let (start, segment) = (self.segment.to, &mut self.segment);
+        for batch in batches(chunk) {
+            if segment.to >= limit && segment.bytes() > 0 {
+                break;
+            }
+            let slot = Slot { cursor: segment.last(), max_timestamp: segment.max_timestamp };
+            self.index.note(slot, batch.size());
+            segment.to += batch.size() as u32;
+            segment.end = batch.end_offset();
+            segment.max_timestamp = segment.max_timestamp.max(batch.max_timestamp());
+        }
+        let (taken, rest) = chunk.split_at((segment.to - start) as usize);
+        let is_large = taken.len() >= GATHERED_BYTES;
+        if is_large || self.gathered.len() >= GATHERED_BYTES {
+            self.write_gathered(start)?;
+        }
+        if is_large {
+            self.file.write_at(start.into(), taken)?;
+        } else {
+            self.gathered.extend_from_slice(taken);
+        }
+        Ok(rest)
+    }
+
+    fn write_gathered(&mut self, end: u32) -> io::Result<()> {
+        self.file.write_at(u64::from(end) - self.gathered.len() as u64, &self.gathered)?;
+        self.gathered.clear();
+        Ok(())
+    }
+
+    /// Gives the file, written but not synced.
+    pub fn finish(mut self, disk: &dyn Disk, log: LogId) -> io::Result<(Segment, Box<dyn File>)> {
+        let end = self.segment.to;
+        if (end - self.started_at) as usize >= PADDED_BYTES_MIN {
+            self.segment.to = end.next_multiple_of(PAGE_BYTES as u32);
+            self.gathered.resize(self.gathered.len() + (self.segment.to - end) as usize, FILLER);
+        }
+        self.write_gathered(self.segment.to)?;
+        self.index.write(disk, log, self.segment.file)?;
+        Ok((self.segment, self.file))
+    }
+}
+
+/// Writes to several files that become durable together.
 pub struct Round<'a> {
     disk: &'a dyn Disk,
-    segment_bytes: u32,
+    /// Counts only once the round is synced, so that a failed one's files are written over.
+    next_serial: u64,
     /// `None` when the whole volume is synced instead.
     unsynced: Option<Unsynced>,
-    gathered: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -63,118 +128,81 @@ struct Unsynced {
 }
 
 impl<'a> Round<'a> {
-    pub fn new(disk: &'a dyn Disk, log_count: usize, segment_bytes: u32) -> Self {
-        let unsynced = (log_count <= SEPARATE_SYNCS_MAX).then(Unsynced::default);
-        Self { disk, segment_bytes, unsynced, gathered: Vec::new() }
+    pub fn new(disk: &'a dyn Disk, next_serial: u64) -> Self {
+        Self { disk, next_serial, unsynced: Some(Unsynced::default()) }
     }
 
-    /// Writes the guarded page, the tail and then `fresh`. Gives the last segment as it will be.
+    /// Writes the guarded page, the tail and then `fresh`. Gives the segments as they will be.
     pub fn write(
         &mut self,
         log: LogId,
         state: &LogState,
         fresh: &[Bytes],
-        next_serial: &mut u64,
-    ) -> io::Result<Option<Segment>> {
-        let open = open_segment(state, self.segment_bytes);
-        let last = state.layout.segments.last();
-        if let Some((last, guard)) =
-            last.and_then(|last| Some((last, state.layout.guard_of(last)?)))
-        {
-            let mut file = self.open(log, last, false)?;
+        arrived: i64,
+        segment_bytes: u32,
+    ) -> io::Result<Vec<Segment>> {
+        let has_batches = !(state.tail.is_empty() && fresh.is_empty());
+        let open = open_segment(state, segment_bytes).filter(|_| has_batches);
+        if let Some(guard) = &state.layout.guard {
+            let mut file = self.open(log, guard.file, false)?;
             file.write_at(guard.position.into(), &guard.bytes)?;
-            if open.is_none() || state.tail.is_empty() && fresh.is_empty() {
+            if open.is_none_or(|open| open.file != guard.file) {
                 self.written(file);
             }
         }
-        let mut chunks = state.tail.iter().chain(fresh).peekable();
-        let Some(first) = chunks.peek().and_then(|chunk| batches(chunk).next()) else {
-            return Ok(None);
+        let mut appender = match open {
+            Some(open) => {
+                Some(Appender::new(self.open(log, open.file, false)?, Segment { arrived, ..open }))
+            }
+            None => None,
         };
-        let mut segment = open.unwrap_or_else(|| {
-            let (serial, base) = (*next_serial, first.base_offset());
-            *next_serial += 1;
-            Segment { serial, base, end: base, size: 0, max_timestamp: i64::MIN, cut: false }
-        });
-        let mut file = self.open(log, &segment, open.is_none())?;
-        let index = self.extend(&mut *file, &mut segment, chunks)?;
-        self.written(file);
-        index.write(self.disk, log, &segment)?;
-        Ok(Some(segment))
+        let mut segments = Vec::new();
+        for chunk in state.tail.iter().chain(fresh) {
+            let mut rest = &chunk[..];
+            while let Some(first) = batches(rest).next() {
+                let current = match &mut appender {
+                    Some(current) => current,
+                    none => none.insert(self.create(log, first.base_offset(), arrived)?),
+                };
+                rest = current.add(rest, segment_bytes)?;
+                if let Some(full) = appender.take_if(|last| last.segment.to >= segment_bytes) {
+                    segments.push(Segment { state: State::Closed, ..self.finish(log, full)? });
+                }
+            }
+        }
+        segments.extend(appender.map(|last| self.finish(log, last)).transpose()?);
+        Ok(segments)
     }
 
-    fn open(&mut self, log: LogId, segment: &Segment, is_new: bool) -> io::Result<Box<dyn File>> {
-        let path = segment.path(log);
-        if !is_new && let Some(file) = if_present(self.disk.open(&path, Open::Write))? {
-            return Ok(file);
-        }
-        let folder = segment::folder(log);
-        self.disk.create_folder(LOGS_FOLDER)?;
-        self.disk.create_folder(&folder)?;
-        if let Some(unsynced) = &mut self.unsynced {
-            unsynced.folders.extend([folder, LOGS_FOLDER.to_owned(), String::new()]);
+    pub fn create(&mut self, log: LogId, base: i64, arrived: i64) -> io::Result<Appender> {
+        let segment = Segment::empty(self.next_serial, base, arrived);
+        self.next_serial += 1;
+        Ok(Appender::new(self.open(log, segment.file, true)?, segment))
+    }
+
+    pub fn finish(&mut self, log: LogId, appender: Appender) -> io::Result<Segment> {
+        let (segment, file) = appender.finish(self.disk, log)?;
+        self.written(file);
+        Ok(segment)
+    }
+
+    fn open(&mut self, log: LogId, file: FileId, is_new: bool) -> io::Result<Box<dyn File>> {
+        let path = file.path(log);
+        // Opening for writing would bring a deleted file back unnoticed, and unsynced in its folder.
+        if is_new || if_present(self.disk.open(&path, Open::Read))?.is_none() {
+            let folder = segment::folder(log);
+            self.disk.create_folder(LOGS_FOLDER)?;
+            self.disk.create_folder(&folder)?;
+            if let Some(unsynced) = &mut self.unsynced {
+                unsynced.folders.extend([folder, LOGS_FOLDER.to_owned(), String::new()]);
+            }
         }
         self.disk.open(&path, Open::Write)
     }
 
-    fn extend<'c>(
-        &mut self,
-        file: &mut (dyn File + 'static),
-        segment: &mut Segment,
-        chunks: impl Iterator<Item = &'c Bytes>,
-    ) -> io::Result<Additions> {
-        let mut index = Additions::to(segment);
-        let start = segment.size;
-        self.gathered.clear();
-        if start == 0 {
-            self.gathered.extend_from_slice(&Kind::Segment.header());
-            segment.size = format::HEADER_BYTES as u32;
-        }
-        for chunk in chunks {
-            let is_large = chunk.len() >= GATHERED_BYTES;
-            if is_large || self.gathered.len() >= GATHERED_BYTES {
-                self.write_gathered(file, segment)?;
-            }
-            if is_large {
-                file.write_at(segment.size.into(), chunk)?;
-            } else {
-                self.gathered.extend_from_slice(chunk);
-            }
-            for batch in batches(chunk) {
-                let cursor = Cursor {
-                    position: segment.size,
-                    offset: batch.base_offset(),
-                    ..segment.first()
-                };
-                index.note(Slot { cursor, max_timestamp: segment.max_timestamp }, batch.size());
-                segment.size += batch.size() as u32;
-                segment.end = batch.end_offset();
-                segment.max_timestamp = segment.max_timestamp.max(batch.max_timestamp());
-            }
-        }
-        if (segment.size - start) as usize >= PADDED_BYTES_MIN {
-            let filler = segment.size.next_multiple_of(PAGE_BYTES as u32) - segment.size;
-            self.gathered.resize(self.gathered.len() + filler as usize, FILLER);
-            segment.size += filler;
-        }
-        self.write_gathered(file, segment)?;
-        Ok(index)
-    }
-
-    /// The gathered bytes are always the last of the segment.
-    fn write_gathered(
-        &mut self,
-        file: &mut (dyn File + 'static),
-        segment: &Segment,
-    ) -> io::Result<()> {
-        let position = u64::from(segment.size) - self.gathered.len() as u64;
-        file.write_at(position, &self.gathered)?;
-        self.gathered.clear();
-        Ok(())
-    }
-
     fn written(&mut self, mut file: Box<dyn File>) {
         file.start_writing();
+        self.unsynced.take_if(|unsynced| unsynced.files.len() >= SEPARATE_SYNCS_MAX);
         if let Some(unsynced) = &mut self.unsynced {
             unsynced.files.push(file);
         }

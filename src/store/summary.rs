@@ -1,6 +1,8 @@
 //! What is known of a log without reading it. The core and the writer each keep one and feed it
 //! the same changes, so a checkpoint never has to wait for the core.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::producers::{Producers, Sequencing};
@@ -8,6 +10,8 @@ use crate::wire::batch::Batch;
 
 /// The epoch of a log that holds no batch.
 pub const NO_EPOCH: i32 = -1;
+/// Past this the two oldest ranges are reported as one.
+const LOST_RANGES_MAX: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
@@ -18,7 +22,12 @@ pub struct Summary {
     /// Whether another node may hold records of this log.
     pub shared: bool,
     pub epochs: Epochs,
-    producers: Producers,
+    pub(super) producers: Producers,
+    /// When the last record came, and the first since the log was rolled, on the retention clock.
+    pub arrived: i64,
+    pub open_since: Option<i64>,
+    /// Offsets whose records no replica could supply.
+    pub lost: Vec<Range<i64>>,
 }
 
 /// Each leader epoch that wrote to the log, with its first offset. Both rise.
@@ -62,7 +71,9 @@ impl Summary {
         self.producers.judge(&batch.into())
     }
 
-    pub(super) fn append(&mut self, batch: &BatchFacts) {
+    pub(super) fn append(&mut self, batch: &BatchFacts, arrived: i64) {
+        self.arrived = if self.end > self.start { self.arrived.max(arrived) } else { arrived };
+        self.open_since.get_or_insert(arrived);
         if batch.leader_epoch > self.last_epoch() {
             self.epochs.0.push((batch.leader_epoch, batch.base_offset));
         }
@@ -76,6 +87,51 @@ impl Summary {
         self.watermark = self.watermark.min(end);
         self.epochs.0.retain(|&(_, first)| first < end);
         self.producers.truncate(end);
+        self.lost.retain(|lost| lost.start < end);
+        self.lost.iter_mut().for_each(|lost| lost.end = lost.end.min(end));
+    }
+
+    pub(super) fn raise_watermark(&mut self, offset: i64) {
+        self.watermark = self.watermark.max(offset);
+    }
+
+    pub(super) fn raise_start(&mut self, offset: i64) {
+        self.start = self.start.max(offset);
+        self.raise_watermark(offset);
+        self.lost.retain(|lost| lost.end > offset);
+        self.open_since.take_if(|_| offset >= self.end);
+    }
+
+    /// Empty from here on, as if `epoch` had written the offset before.
+    pub(super) fn restart(&mut self, offset: i64, epoch: i32) {
+        *self = Self {
+            start: offset,
+            end: offset,
+            watermark: offset,
+            shared: true,
+            epochs: Epochs(vec![(epoch, offset - 1)]),
+            ..Self::default()
+        };
+    }
+
+    pub(super) fn note_lost(&mut self, offsets: Range<i64>) {
+        if offsets.end >= self.end {
+            // Whatever the producers sent last may be among the lost.
+            self.producers = Producers::default();
+        }
+        self.lost.push(offsets);
+        self.lost.sort_by_key(|lost| lost.start);
+        let mut is_crowded = self.lost.len() > LOST_RANGES_MAX;
+        self.lost.dedup_by(|next, kept| {
+            let joins = next.start <= kept.end || std::mem::take(&mut is_crowded);
+            kept.end = if joins { kept.end.max(next.end) } else { kept.end };
+            joins
+        });
+    }
+
+    pub(super) fn backdate(&mut self, before: i64, by: i64) {
+        let times = self.open_since.iter_mut().chain([&mut self.arrived]);
+        times.filter(|time| **time <= before).for_each(|time| *time -= by);
     }
 
     pub fn last_epoch(&self) -> i32 {
@@ -90,6 +146,21 @@ impl Summary {
 }
 
 impl Epochs {
+    /// Keeps the epoch that wrote the offset before `first`, which a follower restarts from.
+    pub(super) fn forget_before(&mut self, first: i64) {
+        self.0.drain(..self.0.partition_point(|&(_, start)| start < first).saturating_sub(1));
+    }
+
+    /// Whether `epoch` is from before the part of the history that is still known.
+    pub fn has_forgotten(&self, epoch: i32) -> bool {
+        self.0.first().is_some_and(|&(oldest, start)| start > 0 && epoch < oldest)
+    }
+
+    /// Where the epoch that wrote `offset` gives way to the next.
+    pub fn next_change(&self, offset: i64) -> i64 {
+        self.0.iter().map(|&(_, start)| start).find(|&start| start > offset).unwrap_or(i64::MAX)
+    }
+
     /// The epoch that wrote `offset`.
     pub fn at(&self, offset: i64) -> i32 {
         let upto = &self.0[..self.0.partition_point(|&(_, first)| first <= offset)];

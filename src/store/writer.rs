@@ -1,32 +1,41 @@
-//! The store's state machine: one queue of commands in, flushes and checkpoints out.
+//! The store's state machine: one queue of commands in, and one bounded piece of work at a time.
 //!
-//! All commands that are waiting share one commit. Nothing in memory moves on until the write
-//! behind it has been synced, so after any failure the same step is simply done again in full.
+//! Commits and background work take turns, so that neither starves the other.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::catalog::{Catalog, Entry, Garbage};
-use super::checkpoint::Checkpoint;
-use super::disk::{Disk, if_present};
+use super::aside::Aside;
+use super::catalog::{Catalog, Entry};
+use super::chores::Chores;
+use super::commit::Foundation;
+use super::disk::Disk;
+use super::garbage::Garbage;
 use super::journal::Journal;
-use super::segment;
-use super::settle::{self, Round};
-use super::{Command, Event, Ticket};
-use crate::wire::batch::batches;
+use super::meter::{Allowance, MeteredDisk};
+use super::queue::{Command, Event, Leftovers, Ticket, Trouble};
+use super::space::{Budget, MaxSize};
 use crate::wire::ids::LogId;
 
 /// After this long without a commit, traffic counts as stopped and a closing frame is written.
-const QUIET: Duration = Duration::from_secs(5);
+pub(super) const QUIET: Duration = Duration::from_secs(5);
+/// An idle node saves its retention clock this often: a little less than once an hour.
+const CLOCK_EVERY: Duration = Duration::from_secs(3660);
 /// A node that goes quiet this long after its last checkpoint makes one, however little it holds.
 const CHECKPOINT_AGE: Duration = Duration::from_secs(600);
-const RETRY_DELAY: Duration = Duration::from_secs(1);
-/// Bounds the guards held at once to 2 MiB.
-const LOGS_PER_ROUND: usize = 512;
+/// Notes reach a checkpoint this soon, so that little metadata rests on the journal alone.
+const NOTES_AGE: Duration = Duration::from_secs(60);
+pub(super) const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// A commit of this size is worth its flush.
+const LARGE_COMMIT_BYTES: usize = 256 << 10;
+/// Bounds what must be scanned if the journal is lost.
+const BYPASSED_BYTES_MAX: u64 = 256 << 20;
+/// In one step.
+const REMOVALS_MAX: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct StoreSettings {
@@ -38,6 +47,9 @@ pub struct StoreSettings {
     pub journal_bytes: u64,
     /// A log that gets this much in one commit is written in place and not journaled.
     pub bypass_bytes: usize,
+    pub max_size: MaxSize,
+    pub flushes_per_second: Option<u32>,
+    pub scrub_bytes_per_second: u64,
 }
 
 impl Default for StoreSettings {
@@ -47,316 +59,340 @@ impl Default for StoreSettings {
             tail_bytes: 4 << 20,
             journal_bytes: 12 << 20,
             bypass_bytes: 64 << 10,
+            max_size: MaxSize::Percent(80),
+            flushes_per_second: None,
+            scrub_bytes_per_second: 64 << 10,
         }
     }
 }
 
+/// Appends to one log that are neither staged in the journal nor in a segment.
+#[derive(Default)]
+pub(super) struct Fresh {
+    pub chunks: Vec<Bytes>,
+    pub bytes: usize,
+    pub arrived: i64,
+}
+
 pub struct Store {
-    disk: Arc<dyn Disk>,
-    settings: StoreSettings,
-    catalog: Catalog,
-    journal: Journal,
-    /// Which copy of the checkpoint to overwrite first; `None` until the folder has any files.
-    stale_copy: Option<usize>,
-    /// Appends that are neither staged in the journal nor in a segment.
-    fresh: BTreeMap<LogId, Vec<Bytes>>,
-    watermarks: BTreeMap<LogId, i64>,
-    /// Logs whose layout the core has yet to hear of.
-    moved: BTreeSet<LogId>,
-    submitted: Ticket,
-    /// Whether someone waits for a flush.
-    owes_flush: bool,
+    pub(super) disk: Arc<MeteredDisk>,
+    pub(super) settings: StoreSettings,
+    pub(super) catalog: Catalog,
+    pub(super) journal: Journal,
+    pub(super) budget: Budget,
+    pub(super) chores: Chores,
+    allowance: Allowance,
+    pub(super) now: Duration,
+    /// The retention clock when `now` was zero.
+    pub(super) first_age: i64,
+    pub(super) date_lead: Option<i64>,
+    /// What must be on the card before the first frame.
+    pub(super) foundation: Option<Foundation>,
+    /// Which copy of the checkpoint to overwrite first.
+    pub(super) stale_copy: usize,
+
+    pub(super) submitted: Ticket,
+    pub(super) fresh: BTreeMap<LogId, Fresh>,
+    pub(super) watermarks: BTreeMap<LogId, i64>,
+    pub(super) asides: Vec<Aside>,
+    pub(super) segment_bytes: BTreeMap<LogId, u32>,
+    /// Whether someone waits for a flush, and whether that may not be put off.
+    pub(super) owes_flush: bool,
+    pub(super) is_pressed: bool,
     /// Whether the staged entries hold a guard, which must be flushed before any segment write.
-    guards_staged: bool,
-    notes_changed: bool,
+    pub(super) guards_staged: bool,
+    pub(super) committed_at: Duration,
     /// When the closing work is due, if any is left.
-    quiet_at: Option<Duration>,
-    checkpointed_at: Duration,
-    commit_retry_at: Option<Duration>,
-    checkpoint_retry_at: Option<Duration>,
-    trouble: Option<String>,
-    events: Vec<Event>,
+    pub(super) quiet_at: Option<Duration>,
+    committed_last: bool,
+
+    /// The logs that the checkpoint under way has yet to settle.
+    pub(super) unsettled: Option<Vec<LogId>>,
+    pub(super) checkpoint_at: Option<Duration>,
+    pub(super) checkpointed_at: Duration,
+    pub(super) bypassed_bytes: u64,
+    /// Garbage that no state after a crash would need.
+    pub(super) removable: VecDeque<Garbage>,
+
+    /// When to try again, and why.
+    commit_failure: Option<(Duration, String)>,
+    checkpoint_failure: Option<(Duration, String)>,
+    trouble: Option<Trouble>,
+    /// Logs whose layout the core has yet to hear of.
+    pub(super) moved: BTreeSet<LogId>,
+    pub(super) events: Vec<Event>,
 }
 
 impl Store {
     pub(super) fn new(
         disk: Arc<dyn Disk>,
-        settings: StoreSettings,
+        mut settings: StoreSettings,
         catalog: Catalog,
         journal: Journal,
-        stale_copy: Option<usize>,
     ) -> Self {
+        let budget = Budget::new(&*disk, &mut settings);
+        let arrivals = catalog.logs.values().map(|state| state.summary.arrived);
         Self {
-            disk,
+            disk: Arc::new(MeteredDisk::new(disk, catalog.vitals.wear)),
+            allowance: Allowance::new(settings.flushes_per_second, catalog.vitals.wear),
+            chores: Chores::new(&settings),
+            first_age: arrivals.fold(catalog.vitals.age, i64::max),
             settings,
             catalog,
             journal,
-            stale_copy,
+            budget,
+            now: Duration::ZERO,
+            date_lead: None,
+            foundation: None,
+            stale_copy: 0,
+            submitted: Ticket::default(),
             fresh: BTreeMap::new(),
             watermarks: BTreeMap::new(),
-            moved: BTreeSet::new(),
-            submitted: Ticket::default(),
+            asides: Vec::new(),
+            segment_bytes: BTreeMap::new(),
             owes_flush: false,
+            is_pressed: false,
             guards_staged: false,
-            notes_changed: false,
+            committed_at: Duration::ZERO,
             quiet_at: None,
+            committed_last: false,
+            unsettled: None,
+            checkpoint_at: None,
             checkpointed_at: Duration::ZERO,
-            commit_retry_at: None,
-            checkpoint_retry_at: None,
+            bypassed_bytes: 0,
+            removable: VecDeque::new(),
+            commit_failure: None,
+            checkpoint_failure: None,
             trouble: None,
+            moved: BTreeSet::new(),
             events: Vec::new(),
         }
+    }
+
+    pub(super) fn age(&self) -> i64 {
+        self.first_age + self.now.as_millis() as i64
     }
 
     /// Takes the next command of the queue. Touches no file.
     pub fn submit(&mut self, command: Command) {
         self.submitted.0 += 1;
-        self.owes_flush |= !matches!(command, Command::Watermark { .. });
         match command {
-            Command::Append { log, batches } => self.fresh.entry(log).or_default().push(batches),
-            Command::Watermark { log, offset } => drop(self.watermarks.insert(log, offset)),
-            Command::Truncate { log, end } => {
+            Command::Append { log, batches, arrived } => {
+                self.budget.note_append(batches.len());
+                let fresh = self.fresh.entry(log).or_default();
+                (fresh.bytes, fresh.arrived) = (fresh.bytes + batches.len(), arrived);
+                fresh.chunks.push(batches);
+                self.owes_flush = true;
+            }
+            Command::Truncate { log, end, leftovers } => {
+                self.drop_records(log, end, leftovers, Entry::Truncate { log, end });
+            }
+            Command::Delete { log, leftovers } => {
+                self.segment_bytes.remove(&log);
+                self.drop_records(log, 0, leftovers, Entry::Delete { log });
+            }
+            Command::Restart { log, offset, epoch, leftovers } => {
+                self.drop_records(log, 0, leftovers, Entry::Restart { log, offset, epoch });
+            }
+            Command::Share { log } => self.stage_pressing(Entry::Share { log }),
+            Command::Lost { log, offsets } => {
                 self.stage_fresh(log);
-                self.watermarks.entry(log).and_modify(|offset| *offset = end.min(*offset));
-                self.stage(Entry::Truncate { log, end });
-                self.moved.insert(log);
+                self.stage_pressing(Entry::Lost { log, offsets });
             }
-            Command::Delete { log } => {
-                self.fresh.remove(&log);
-                self.watermarks.remove(&log);
-                self.stage(Entry::Delete { log });
-            }
-            Command::Share { log } => self.stage(Entry::Share { log }),
             Command::Note { key, value } => {
-                self.notes_changed = true;
-                self.stage(Entry::Note { key, value });
+                self.checkpoint_by((self.now + QUIET).max(self.checkpointed_at + NOTES_AGE));
+                self.stage_pressing(Entry::Note { key, value });
             }
+            Command::Start { log, offset, is_urgent } => {
+                if offset > self.catalog.log(log).summary.end {
+                    self.stage_fresh(log);
+                }
+                self.stage_move(log, Entry::Start { log, offset });
+                self.owes_flush |= is_urgent;
+            }
+            Command::Watermark { log, offset } => drop(self.watermarks.insert(log, offset)),
+            Command::Roll { log } => drop(self.chores.rolls.insert(log)),
+            Command::SegmentBytes { log, bytes } => drop(self.segment_bytes.insert(log, bytes)),
+            Command::Dated { lead } => self.date_lead = lead,
+            Command::Backdate { before, by } => {
+                self.stage(Entry::Backdate { before, by });
+                self.moved.extend(self.catalog.logs.keys());
+            }
+            Command::Check { log, offset } => drop(self.chores.suspects.insert(log, offset)),
+            Command::Mend { log, mend } => drop(self.chores.mends.insert(log, mend)),
+            Command::Compact { log, order } => drop(self.chores.orders.insert(log, order)),
         }
     }
 
-    fn stage(&mut self, entry: Entry) {
+    fn drop_records(&mut self, log: LogId, from: i64, leftovers: Leftovers, entry: Entry) {
+        self.stage_fresh(log);
+        let state = self.catalog.log(log);
+        if leftovers == Leftovers::SetAside && state.summary.end > from.max(state.summary.start) {
+            self.asides.push(Aside::of(log, state, from, self.journal.next_sequence()));
+        }
+        if let Some(watermark) = self.watermarks.remove(&log) {
+            self.stage(Entry::Watermark { log, offset: watermark });
+        }
+        self.cancel_chores(log);
+        self.stage_move(log, entry);
+        self.owes_flush = true;
+    }
+
+    pub(super) fn stage(&mut self, entry: Entry) {
         self.journal.stage(&entry);
         self.catalog.apply(entry);
     }
 
-    fn stage_fresh(&mut self, log: LogId) {
-        for batches in self.fresh.remove(&log).unwrap_or_default() {
-            self.stage(Entry::Append { log, batches });
-        }
+    fn stage_pressing(&mut self, entry: Entry) {
+        (self.owes_flush, self.is_pressed) = (true, true);
+        self.stage(entry);
+    }
+
+    /// For an entry that takes files from a layout.
+    pub(super) fn stage_move(&mut self, log: LogId, entry: Entry) {
+        self.stage(entry);
+        self.moved.insert(log);
+        self.budget.measure_soon();
+    }
+
+    pub(super) fn stage_fresh(&mut self, log: LogId) {
+        let Fresh { chunks, arrived, .. } = self.fresh.remove(&log).unwrap_or_default();
+        chunks.into_iter().for_each(|batches| self.stage(Entry::Append { log, batches, arrived }));
+    }
+
+    pub(super) fn checkpoint_by(&mut self, time: Duration) {
+        self.checkpoint_at = Some(self.checkpoint_at.map_or(time, |planned| planned.min(time)));
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {
-        for log in std::mem::take(&mut self.moved) {
-            if let Some(state) = self.catalog.logs.get(&log) {
-                self.events.push(Event::Settled {
-                    log,
-                    layout: state.layout.clone(),
-                    as_of: self.submitted,
-                });
-            }
-        }
-        std::mem::take(&mut self.events)
+        let settled = std::mem::take(&mut self.moved).into_iter().filter_map(|log| {
+            let layout = self.catalog.logs.get(&log)?.layout.clone();
+            Some(Event::Settled { log, layout, as_of: self.submitted })
+        });
+        settled.chain(self.events.drain(..)).collect()
     }
 
     /// Does one piece of work if any is due, and says when to be called again, commands aside.
     pub fn step(&mut self, now: Duration) -> Option<Duration> {
-        let is_due = |at: Option<Duration>| at.is_some_and(|at| at <= now);
-        if let Some(at) = self.commit_retry_at.filter(|&at| at > now) {
-            return Some(at);
-        }
+        self.now = now;
+        // Only now, when the core has been told of the layouts without these files.
+        self.remove_garbage(REMOVALS_MAX);
         if !self.watermarks.is_empty() {
             self.quiet_at.get_or_insert(now + QUIET);
         }
-        let is_full = self.catalog.tail_bytes >= self.settings.tail_bytes
-            || self.journal.used_bytes() >= self.settings.journal_bytes;
-        if self.checkpoint_retry_at.map_or(is_full, |at| at <= now) {
-            self.checkpoint_now(now);
-        } else if self.owes_flush || self.commit_retry_at.is_some() {
-            self.commit_now(now);
-            self.quiet_at = Some(now + QUIET);
-        } else if is_due(self.quiet_at) {
-            self.quiet_at = None;
-            self.close_down(now);
-        } else {
-            return self.quiet_at.into_iter().chain(self.checkpoint_retry_at).min();
+        if self.quiet_at.take_if(|at| *at <= now).is_some() && !self.owes_flush {
+            self.close_down();
         }
-        Some(now)
+        let due = [self.commit_due(), self.checkpoint_due(), self.chore_due()];
+        let [commit, checkpoint, chore] = due.map(|at| at.is_some_and(|at| at <= now));
+        self.committed_last = commit && !(self.committed_last && (checkpoint || chore));
+        if self.committed_last {
+            if self.owes_flush {
+                self.quiet_at = Some(now + QUIET);
+            }
+            let result = self.commit();
+            self.commit_failure = self.failure(result);
+        } else if checkpoint {
+            let result = self.advance_checkpoint();
+            if result.is_err() || self.unsettled.is_none() {
+                self.checkpoint_failure = self.failure(result);
+            }
+        } else if chore {
+            self.do_chore();
+        }
+        self.measure_room();
+        self.report_trouble();
+        if !self.removable.is_empty() {
+            return Some(now);
+        }
+        let due = [self.commit_due(), self.checkpoint_due(), self.chore_due()];
+        due.into_iter().chain([self.quiet_at, self.budget.measure_at]).flatten().min()
     }
 
     /// When traffic has stopped: saves the watermarks, and frees the tails' memory if it is much.
-    fn close_down(&mut self, now: Duration) {
-        if self.notes_changed
-            || self.catalog.tail_bytes >= self.settings.tail_bytes / 8
-            || now >= self.checkpointed_at + CHECKPOINT_AGE
+    fn close_down(&mut self) {
+        if self.catalog.tail_bytes >= self.settings.tail_bytes / 8
+            || !self.catalog.superseded.is_empty()
+            || self.now >= self.checkpointed_at + CHECKPOINT_AGE
         {
-            self.checkpoint_now(now);
+            self.checkpoint_by(self.now);
+        }
+        self.is_pressed |= !self.watermarks.is_empty() || self.journal.staged_bytes() > 0;
+    }
+
+    fn commit_due(&mut self) -> Option<Duration> {
+        let allowed_at = self.allowance.next_at(self.now, *self.disk.wear());
+        let bytes = || self.fresh.values().map(|fresh| fresh.bytes).sum::<usize>();
+        if let Some((retry_at, _)) = self.commit_failure {
+            Some(retry_at)
+        } else if self.is_pressed || allowed_at > self.now && bytes() >= LARGE_COMMIT_BYTES {
+            Some(self.now)
+        } else if self.owes_flush {
+            Some(allowed_at)
         } else {
-            self.commit_now(now);
+            let holds_records =
+                || self.catalog.logs.values().any(|log| log.summary.end > log.summary.start);
+            let matters = self.journal.staged_bytes() > 0 || holds_records();
+            (matters && self.foundation.is_none()).then_some(self.committed_at + CLOCK_EVERY)
         }
     }
 
-    /// Flushes what is left. The next start then has the latest watermarks.
-    pub fn stop(&mut self) -> io::Result<()> {
-        self.commit()
-    }
-
-    fn commit_now(&mut self, now: Duration) {
-        let result = self.commit();
-        self.commit_retry_at = result.is_err().then_some(now + RETRY_DELAY);
-        if result.is_err() || self.checkpoint_retry_at.is_none() {
-            self.report(result);
+    fn checkpoint_due(&self) -> Option<Duration> {
+        let is_full = self.catalog.tail_bytes >= self.settings.tail_bytes
+            || self.journal.used_bytes() >= self.settings.journal_bytes
+            || self.bypassed_bytes >= BYPASSED_BYTES_MAX;
+        match self.checkpoint_failure {
+            _ if self.foundation.is_some() => None,
+            _ if self.unsettled.is_some() => Some(self.now),
+            Some((retry_at, _)) => Some(retry_at),
+            None if is_full => Some(self.now),
+            None => self.checkpoint_at,
         }
     }
 
-    fn checkpoint_now(&mut self, now: Duration) {
-        let result = self.checkpoint();
-        self.checkpoint_retry_at = result.is_err().then_some(now + RETRY_DELAY);
-        self.checkpointed_at = now;
-        self.report(result);
+    fn chore_due(&self) -> Option<Duration> {
+        let may_write = self.foundation.is_none() && self.commit_failure.is_none();
+        may_write.then(|| self.chores.due())
     }
 
-    fn report(&mut self, result: io::Result<()>) {
-        let trouble = result.err().map(|error| error.to_string());
+    fn failure(&mut self, result: io::Result<()>) -> Option<(Duration, String)> {
+        let error = result.err()?;
+        let delay = if self.make_way(&error) { Duration::ZERO } else { RETRY_DELAY };
+        Some((self.now + delay, error.to_string()))
+    }
+
+    fn report_trouble(&mut self) {
+        // The rest of the journal's reserve is for the deletions that will free the card.
+        let is_spent = self.journal.used_bytes() >= self.settings.journal_bytes / 4 * 5
+            || self.catalog.tail_bytes >= self.settings.tail_bytes * 3;
+        let failure = self.commit_failure.as_ref().or(self.checkpoint_failure.as_ref());
+        let is_total = self.commit_failure.is_some() || is_spent;
+        let trouble = failure.map(|(_, cause)| Trouble { cause: cause.clone(), is_total });
         if trouble != self.trouble {
             self.trouble.clone_from(&trouble);
             self.events.push(Event::Trouble(trouble));
         }
     }
 
-    fn commit(&mut self) -> io::Result<()> {
-        let is_large = |chunks: &[Bytes]| {
-            chunks.iter().map(Bytes::len).sum::<usize>() >= self.settings.bypass_bytes
-        };
-        let large: Vec<LogId> =
-            self.fresh.iter().filter(|(_, chunks)| is_large(chunks)).map(|(&log, _)| log).collect();
-        if !large.is_empty() && self.stale_copy.is_some() {
-            // What could not be written in place goes through the journal like the rest.
-            if let Err(error) = self.settle(&large) {
-                log::debug!("cannot write to a segment: {error}");
-            }
-        }
-        for (log, chunks) in std::mem::take(&mut self.fresh) {
-            chunks.into_iter().for_each(|batches| self.stage(Entry::Append { log, batches }));
-        }
-        for (log, offset) in std::mem::take(&mut self.watermarks) {
-            self.stage(Entry::Watermark { log, offset });
-        }
-        self.flush_journal()?;
-        if std::mem::take(&mut self.owes_flush) {
-            self.events.push(Event::Flushed {
-                ticket: self.submitted,
-                commits: self.journal.next_sequence(),
-            });
-        }
-        self.remove_garbage();
-        Ok(())
-    }
-
-    fn flush_journal(&mut self) -> io::Result<()> {
-        if self.journal.staged_bytes() == 0 {
+    /// Flushes what is left, and empties the journal if the card allows.
+    pub fn stop(&mut self, now: Duration) -> io::Result<()> {
+        self.now = now;
+        if self.foundation.is_some() && !self.owes_flush {
             return Ok(());
         }
-        if self.stale_copy.is_none() {
-            self.journal.create(&*self.disk)?;
-            self.checkpoint_of(&Catalog::default()).write(&*self.disk, &mut 0)?;
-            self.stale_copy = Some(0);
-        }
-        self.journal.commit(&*self.disk)?;
-        self.guards_staged = false;
-        Ok(())
-    }
-
-    /// Brings these logs' files up to date and syncs them. Leaves the entries that say so staged.
-    fn settle(&mut self, logs: &[LogId]) -> io::Result<()> {
-        let (disk, segment_bytes) = (self.disk.clone(), self.settings.segment_bytes);
-        for &log in logs {
-            let state = self.catalog.logs.entry(log).or_default();
-            if let Some(guard) = settle::missing_guard(&*disk, log, state, segment_bytes)? {
-                self.stage(Entry::Guard { log, guard });
-                self.guards_staged = true;
-            }
-        }
-        // A folder that waits to be removed must go before the same log is written again.
-        if self.guards_staged || !self.catalog.garbage.is_empty() {
-            self.flush_journal()?;
-            self.remove_garbage();
-        }
-        let mut round = Round::new(&*disk, logs.len(), segment_bytes);
-        let mut segments = Vec::with_capacity(logs.len());
-        for log in logs {
-            let fresh = self.fresh.get(log).map_or(&[][..], Vec::as_slice);
-            let Catalog { logs, next_serial, .. } = &mut self.catalog;
-            segments.push(round.write(*log, &logs[log], fresh, next_serial)?);
-        }
-        round.sync()?;
-        for (&log, segment) in logs.iter().zip(segments) {
-            if let Some(chunks) = self.fresh.remove(&log) {
-                let batches =
-                    chunks.iter().flat_map(|chunk| batches(chunk)).map(Into::into).collect();
-                self.stage(Entry::Bypassed { log, batches });
-            }
-            self.stage(Entry::Settled { log, segment });
-            self.moved.insert(log);
-        }
-        Ok(())
-    }
-
-    fn checkpoint_of<'a>(&self, catalog: &'a Catalog) -> Checkpoint<&'a Catalog> {
-        Checkpoint {
-            journal_salt: self.journal.salt(),
-            journal_sequence: self.journal.next_sequence(),
-            catalog,
-        }
-    }
-
-    fn checkpoint(&mut self) -> io::Result<()> {
         self.commit()?;
-        let unsettled = self.catalog.logs.iter().filter(|(_, state)| state.is_unsettled());
-        let unsettled: Vec<LogId> = unsettled.map(|(&log, _)| log).collect();
-        unsettled.chunks(LOGS_PER_ROUND).try_for_each(|logs| self.settle(logs))?;
-        self.flush_journal()?;
-        let Some(mut stale_copy) = self.stale_copy else { return Ok(()) };
-        let written = self.checkpoint_of(&self.catalog).write(&*self.disk, &mut stale_copy);
-        self.stale_copy = Some(stale_copy);
-        written?;
-        self.journal.recycle();
-        self.notes_changed = false;
+        self.unsettled = None;
+        while self.advance_checkpoint().is_ok() && self.unsettled.is_some() {}
+        self.remove_garbage(usize::MAX);
         Ok(())
     }
 
-    /// Only to be called when the entries that made the garbage are flushed. A file that stays
-    /// behind costs space and nothing else, so failures are not the caller's concern.
-    fn remove_garbage(&mut self) {
-        for garbage in std::mem::take(&mut self.catalog.garbage) {
-            if let Err(error) = self.remove(&garbage) {
-                log::warn!("cannot remove a file that is no longer needed: {error}");
+    fn remove_garbage(&mut self, most: usize) {
+        for garbage in self.removable.drain(..most.min(self.removable.len())) {
+            if let Err(error) = garbage.remove(&*self.disk, &self.catalog, self.chores.busy_file())
+            {
+                log::debug!("cannot remove a file that is no longer needed: {error}");
             }
         }
-    }
-
-    fn remove(&self, garbage: &Garbage) -> io::Result<()> {
-        let paths = match *garbage {
-            Garbage::Segment(log, segment) => vec![segment.path(log), segment.index_path(log)],
-            // Replay names a folder again even if its log has come back since.
-            Garbage::Folder(log)
-                if self
-                    .catalog
-                    .logs
-                    .get(&log)
-                    .is_some_and(|state| state.layout.end().is_some()) =>
-            {
-                Vec::new()
-            }
-            Garbage::Folder(log) => {
-                let folder = segment::folder(log);
-                let names = if_present(self.disk.list(&folder))?.unwrap_or_default();
-                names
-                    .iter()
-                    .map(|name| format!("{folder}/{name}"))
-                    .chain([folder.clone()])
-                    .collect()
-            }
-        };
-        paths.iter().try_for_each(|path| if_present(self.disk.remove(path)).map(drop))
     }
 }

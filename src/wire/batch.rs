@@ -148,6 +148,11 @@ pub fn batches(mut bytes: &[u8]) -> impl Iterator<Item = Batch<'_>> {
     })
 }
 
+/// What a batch that starts `bytes` would have as its base offset.
+pub fn base_offset_of(bytes: &[u8]) -> Option<i64> {
+    bytes.first_chunk().copied().map(i64::from_be_bytes)
+}
+
 /// Gives a batch its place in a log. The checksum stays valid.
 pub fn place(batch: &mut [u8], base_offset: i64, leader_epoch: i32) {
     batch[at::BASE_OFFSET..at::LENGTH].copy_from_slice(&base_offset.to_be_bytes());

@@ -5,6 +5,7 @@
 //! once the cluster's format level says that every member reads them.
 
 use std::net::IpAddr;
+use std::ops::Range;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize, Serializer};
@@ -191,6 +192,8 @@ pub struct InSyncChange {
     pub remove: Nodes,
     /// Each with the boot that caught up.
     pub add: Vec<(NodeId, u64)>,
+    /// A replica that holds more than the leader, and should lead instead.
+    pub successor: Option<NodeId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -227,7 +230,8 @@ pub struct Refusal {
     pub message: String,
 }
 
-/// Replication. Every message names the leader epoch it belongs to, and is ignored in any other.
+/// Replication. A message between a leader and a follower names the leader epoch it belongs to, and
+/// is ignored in any other.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ReplicaMessage<'a> {
     /// From a leader: asks for a `Follow`.
@@ -242,13 +246,33 @@ pub enum ReplicaMessage<'a> {
         log: LogId,
         epoch: i32,
         watermark: i64,
+        /// How long ago the last of them arrived, by the leader's retention clock.
+        age_ms: i64,
         #[serde(serialize_with = "in_one_piece")]
         batches: &'a [u8],
     },
     /// From a follower.
-    Flushed { log: LogId, epoch: i32, offset: i64 },
+    Flushed { log: LogId, epoch: i32, start: i64, offset: i64 },
     /// From a follower: it no longer holds this many bytes of `Records` in memory.
     Credit { bytes: u32 },
+    /// From a leader: its log starts here now. If that is urgent, it waits for a `Flushed`.
+    Start { log: LogId, epoch: i32, offset: i64, is_urgent: bool },
+    /// From a leader: it holds nothing before `offset`, and `last_epoch` wrote the one before.
+    Restart { log: LogId, epoch: i32, offset: i64, last_epoch: i32 },
+    /// From a follower that is short of room: asks for a `Start`.
+    Trim { log: LogId, epoch: i32, offset: i64 },
+    /// From a follower that has no room: send no more until the next `Follow`. A `Lead` answers.
+    Pause { log: LogId, epoch: i32 },
+    /// From any replica to any other: these offsets, of which `epoch` wrote the first, are damaged.
+    Want { log: LogId, offsets: Range<i64>, epoch: i32 },
+    /// The first batches that were wanted.
+    Patch {
+        log: LogId,
+        #[serde(serialize_with = "in_one_piece")]
+        batches: &'a [u8],
+    },
+    /// The first offsets that were wanted are not to be had here.
+    Lacks { log: LogId, offsets: Range<i64> },
 }
 
 /// serde would otherwise take a slice byte by byte.

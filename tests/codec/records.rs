@@ -142,7 +142,7 @@ fn a_thinned_batch_keeps_its_offsets_headers_and_producer() {
 
 #[test]
 fn an_empty_batch_covers_its_range() {
-    let bytes = empty_batch(100, 49, 4);
+    let bytes = empty_batch(100..150, 4);
     let batch = Batch::first(&bytes).unwrap();
     assert_eq!((batch.base_offset(), batch.end_offset(), batch.leader_epoch()), (100, 150, 4));
     assert_eq!(records(batch, &mut Vec::new()).unwrap().count(), 0);
@@ -177,7 +177,7 @@ fn unsound_batches_get_kafkas_errors() {
         ("two batches", two_readings().repeat(2)),
         ("an old format", changed(at::MAGIC, &[1])),
         ("a base offset", changed(at::BASE_OFFSET + 7, &[1])),
-        ("no records", empty_batch(0, 0, -1)),
+        ("no records", empty_batch(0..1, -1)),
         ("a gap at the end", changed(at::LAST_OFFSET_DELTA + 3, &[2])),
         ("too few records", counted(3)),
         ("too many records", counted(1)),

@@ -8,10 +8,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
+use std::panic::Location;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use embedded_io::{ErrorType, Read, Seek, SeekFrom, Write};
-use pipit::store::{Disk, File, Open};
+use pipit::store::{Disk, File, Open, Space};
 
 const PAGE: usize = 4096;
 
@@ -36,8 +37,11 @@ pub struct State {
     pub capacity: u64,
     /// Taken by other programs.
     pub foreign_bytes: u64,
-    /// Syncs for which this holds do nothing, to show that a test would notice.
-    pub ignores_sync: fn(&str) -> bool,
+    /// The places in the code that have synced, and one whose syncs do nothing.
+    pub sync_sites: BTreeSet<&'static Location<'static>>,
+    pub ignored_sync: Option<&'static Location<'static>>,
+    /// Not yet durable. Each is kept or undone as a whole.
+    renames: Vec<(String, String)>,
 }
 
 #[derive(Clone, Default)]
@@ -45,11 +49,13 @@ struct Inode {
     cached: Vec<u8>,
     durable: Vec<u8>,
     dirty: BTreeSet<usize>,
+    reserved: usize,
+    /// Pages that the card will not give.
+    unreadable: BTreeSet<usize>,
 }
 
 struct Handle {
     card: Card,
-    path: String,
     inode: usize,
     position: usize,
 }
@@ -58,11 +64,21 @@ fn parent(path: &str) -> &str {
     path.rsplit_once('/').map_or("", |(parent, _)| parent)
 }
 
+fn rename(entries: &mut BTreeMap<String, Option<usize>>, from: &str, to: &str) {
+    let is_moved = |path: &String, _: &mut _| path == from || path.starts_with(&format!("{from}/"));
+    let moved: Vec<_> = entries.extract_if(.., is_moved).collect();
+    entries.extend(moved.into_iter().map(|(path, inode)| (path.replacen(from, to, 1), inode)));
+}
+
 fn page(index: usize, length: usize) -> std::ops::Range<usize> {
     (index * PAGE).min(length)..((index + 1) * PAGE).min(length)
 }
 
 impl Inode {
+    fn allocated(&self) -> usize {
+        self.cached.len().max(self.reserved).next_multiple_of(PAGE)
+    }
+
     fn flush(&mut self) {
         self.durable.resize(self.cached.len(), 0);
         for index in std::mem::take(&mut self.dirty) {
@@ -115,6 +131,12 @@ impl State {
         Ok(())
     }
 
+    #[track_caller]
+    fn obeys_sync(&mut self) -> bool {
+        self.sync_sites.insert(Location::caller());
+        self.ignored_sync != Some(Location::caller())
+    }
+
     fn add_entry(&mut self, path: &str, inode: Option<usize>) -> io::Result<()> {
         if !parent(path).is_empty() && !self.entries.contains_key(parent(path)) {
             return Err(ErrorKind::NotFound.into());
@@ -125,11 +147,7 @@ impl State {
     }
 
     pub fn used_bytes(&self) -> u64 {
-        self.entries
-            .values()
-            .flatten()
-            .map(|inode| self.inodes[inode].cached.len().next_multiple_of(PAGE) as u64)
-            .sum()
+        self.entries.values().flatten().map(|inode| self.inodes[inode].allocated() as u64).sum()
     }
 
     pub fn free_bytes(&self) -> u64 {
@@ -151,12 +169,29 @@ impl State {
         inode.durable = inode.cached.clone();
     }
 
+    pub fn make_unreadable(&mut self, path: &str, position: usize) {
+        self.inodes
+            .get_mut(&self.entries[path].unwrap())
+            .unwrap()
+            .unreadable
+            .insert(position / PAGE);
+    }
+
     pub fn lose_file(&mut self, path: &str) {
         self.entries.remove(path);
         self.durable_entries.remove(path);
     }
 
     pub fn cut_power(&mut self) {
+        for (from, to) in std::mem::take(&mut self.renames) {
+            if self.rng.bool() {
+                rename(&mut self.entries, &to, &from);
+            } else {
+                rename(&mut self.durable_entries, &from, &to);
+                let folders = [parent(&to), parent(parent(&to))];
+                self.durable_entries.extend(folders.map(|folder| (folder.to_owned(), None)));
+            }
+        }
         let paths: BTreeSet<String> =
             self.entries.keys().chain(self.durable_entries.keys()).cloned().collect();
         let mut survivors = BTreeMap::new();
@@ -190,7 +225,9 @@ impl Card {
             is_read_only: false,
             capacity: 16 << 30,
             foreign_bytes: 0,
-            ignores_sync: |_| false,
+            sync_sites: BTreeSet::new(),
+            ignored_sync: None,
+            renames: Vec::new(),
         })))
     }
 
@@ -214,7 +251,7 @@ impl Disk for Card {
             state.inodes.insert(inode, Inode::default());
         }
         let inode = state.entries.get(path).copied().flatten().ok_or(ErrorKind::NotFound)?;
-        Ok(Box::new(Handle { card: self.clone(), path: path.to_owned(), inode, position: 0 }))
+        Ok(Box::new(Handle { card: self.clone(), inode, position: 0 }))
     }
 
     fn create_folder(&self, path: &str) -> io::Result<()> {
@@ -242,10 +279,31 @@ impl Disk for Card {
         Ok(())
     }
 
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        let mut state = self.state();
+        state.entries.get(from).ok_or(ErrorKind::NotFound)?;
+        state.change()?;
+        rename(&mut state.entries, from, to);
+        state.renames.push((from.to_owned(), to.to_owned()));
+        Ok(())
+    }
+
+    fn link(&self, from: &str, to: &str) -> io::Result<()> {
+        let mut state = self.state();
+        let inode = *state.entries.get(from).ok_or(ErrorKind::NotFound)?;
+        state.add_entry(to, inode)
+    }
+
+    fn space(&self) -> io::Result<Space> {
+        let state = self.state();
+        Ok(Space { total: state.capacity, free: state.free_bytes() })
+    }
+
     fn sync_folder(&self, folder: &str) -> io::Result<()> {
         let state = &mut *self.state();
         state.change()?;
-        if !(state.ignores_sync)(&format!("folder {folder}")) {
+        if state.obeys_sync() {
+            state.renames.retain(|(from, _)| parent(from) != folder);
             state.durable_entries.retain(|path, _| parent(path) != folder);
             let inside = state.entries.iter().filter(|(path, _)| parent(path) == folder);
             state.durable_entries.extend(inside.map(|(path, &inode)| (path.clone(), inode)));
@@ -257,7 +315,8 @@ impl Disk for Card {
         let state = &mut *self.state();
         state.change()?;
         state.flushes += 1;
-        if !(state.ignores_sync)("everything") {
+        if state.obeys_sync() {
+            state.renames.clear();
             state.durable_entries = state.entries.clone();
             state.inodes.values_mut().for_each(Inode::flush);
         }
@@ -272,8 +331,17 @@ impl ErrorType for Handle {
 impl Read for Handle {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let state = self.card.state();
-        let rest = state.inodes[&self.inode].cached.get(self.position..).unwrap_or_default();
+        let inode = &state.inodes[&self.inode];
+        let rest = inode.cached.get(self.position..).unwrap_or_default();
         let count = rest.len().min(buffer.len());
+        if inode
+            .unreadable
+            .range(self.position / PAGE..(self.position + count).div_ceil(PAGE))
+            .next()
+            .is_some()
+        {
+            return Err(io::Error::other("input/output error"));
+        }
         buffer[..count].copy_from_slice(&rest[..count]);
         self.position += count;
         Ok(count)
@@ -285,7 +353,7 @@ impl Write for Handle {
         let mut state = self.card.state();
         state.change()?;
         let end = self.position + bytes.len();
-        let allocated = state.inodes[&self.inode].cached.len().next_multiple_of(PAGE);
+        let allocated = state.inodes[&self.inode].allocated();
         if end > allocated && (end - allocated) as u64 > state.free_bytes() {
             return Err(ErrorKind::StorageFull.into());
         }
@@ -320,7 +388,7 @@ impl File for Handle {
     fn sync(&mut self) -> io::Result<()> {
         let state = &mut *self.card.state();
         let result = state.change();
-        let (is_dead, is_ignored) = (state.is_dead(), (state.ignores_sync)(&self.path));
+        let (is_dead, is_ignored) = (state.is_dead(), !state.obeys_sync());
         let inode = state.inodes.get_mut(&self.inode).unwrap();
         match result {
             Ok(()) if !is_ignored => inode.flush(),
@@ -331,11 +399,21 @@ impl File for Handle {
         result
     }
 
+    fn reserve(&mut self, bytes: u64) -> io::Result<()> {
+        let mut state = self.card.state();
+        state.change()?;
+        if bytes > state.inodes[&self.inode].allocated() as u64 + state.free_bytes() {
+            return Err(ErrorKind::StorageFull.into());
+        }
+        state.inodes.get_mut(&self.inode).unwrap().reserved = bytes as usize;
+        Ok(())
+    }
+
     fn start_writing(&mut self) {}
 
     fn forget_cache(&mut self) {
         let mut state = self.card.state();
-        let Inode { cached, durable, dirty } = state.inodes.get_mut(&self.inode).unwrap();
+        let Inode { cached, durable, dirty, .. } = state.inodes.get_mut(&self.inode).unwrap();
         for index in (0..cached.len().div_ceil(PAGE)).filter(|index| !dirty.contains(index)) {
             let (range, stored) =
                 (page(index, cached.len()), page(index, durable.len().min(cached.len())));

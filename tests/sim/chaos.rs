@@ -3,8 +3,10 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use pipit::cluster::WhenFull;
+
 use crate::site::Site;
-use crate::world::{ms, seconds};
+use crate::world::{World, ms, seconds};
 
 const DEFAULT_SEEDS: u64 = 200;
 
@@ -12,7 +14,7 @@ fn inflict(site: &mut Site) {
     let world = &mut site.world;
     let (size, node) = (world.nodes.len(), world.rng.usize(..world.nodes.len()));
     let (other, long) = (world.rng.usize(..size), world.now + world.jitter(seconds(12)));
-    let fault = world.rng.u8(..22);
+    let fault = world.rng.u8(..23);
     log::debug!("fault {fault} on node {node} (and {other})");
     match fault {
         0 => world.kill(node),
@@ -37,6 +39,7 @@ fn inflict(site: &mut Site) {
         }
         16 | 17 => (0..size).for_each(|node| world.start(node)),
         18 => world.start(node),
+        19 => world.nodes[node].card.state().foreign_bytes = 16 << 30,
         _ => site.heal(),
     }
 }
@@ -44,12 +47,24 @@ fn inflict(site: &mut Site) {
 fn run(seed: u64) -> u64 {
     let mut rng = fastrand::Rng::with_seed(seed);
     let size = [1, 2, 3, 3, 3, 3, 4, 5, 6, 7][rng.usize(..10)];
-    let mut site = Site::new(rng.u64(..), size);
+    let mut world = World::new(rng.u64(..), size);
+    // A full card must not be the excuse for a missing record.
+    for node in &mut world.nodes {
+        node.settings.replicas.when_full = WhenFull::Reject;
+    }
+    let mut site = Site::of(world);
     site.create_topic("default", 2, -1, &[]);
     site.load("default", 2);
     let (factor, minimum) = (rng.i16(1..=size.min(5) as i16), rng.u8(1..=3).to_string());
     site.create_topic("chosen", 1, factor, &[("min.insync.replicas", &minimum)]);
     site.load("chosen", 1);
+    site.create_topic(
+        "compacted",
+        1,
+        -1,
+        &[("cleanup.policy", "compact"), ("max.compaction.lag.ms", "1500")],
+    );
+    site.load("compacted", 1);
     for _ in 0..rng.u8(8..24) {
         inflict(&mut site);
         let pause = site.world.jitter([ms(100), seconds(2), seconds(5)][rng.usize(..3)]);

@@ -1,8 +1,11 @@
 //! The seeded simulator: the shipped core and store on a simulated clock, network and card.
 
+mod bench;
 mod card;
 mod chaos;
 mod clients;
+mod cuts;
+mod flash;
 mod history;
 mod logging;
 mod network;

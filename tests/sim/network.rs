@@ -15,9 +15,11 @@ use crate::world::{Run, World, ms};
 pub struct Wire {
     from: usize,
     to: (Run, LinkId),
-    /// `None` is the end of the stream.
-    queue: Rc<RefCell<VecDeque<(Lane, Option<Vec<u8>>)>>>,
+    queue: Rc<RefCell<VecDeque<Frame>>>,
 }
+
+/// `None` is the end of the stream.
+type Frame = (Lane, Option<Vec<u8>>);
 
 impl World {
     pub fn link_output(&mut self, run @ Run(node, _): Run, output: LinkOutput) {

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use pipit::store::{Found, Pool, Wanted};
-use pipit::wire::batch::batches;
 use pipit::wire::ids::{LogId, NodeId};
 use pipit::wire::kafka::*;
 
@@ -136,6 +134,7 @@ impl Site {
         self.partition(self.world.running()[0], place).leader.unwrap().0 as usize
     }
 
+    #[expect(dead_code)]
     pub fn controller(&self) -> Option<usize> {
         let leads = |&node: &usize| {
             self.world.broker(node).unwrap().cluster().controller_node()
@@ -192,24 +191,13 @@ impl Site {
     /// The batches with records that a node holds of a log, or `None` if any cannot be read.
     pub fn stored(&self, node: usize, id: LogId) -> Option<Vec<(i64, u32)>> {
         let log = self.world.broker(node)?.logs().get(id)?;
-        let (mut offset, mut found) = (log.summary.start, Vec::new());
-        while offset < log.summary.end {
-            let pieces = match log.find(id, Wanted::range(offset, log.summary.end, 1 << 20)) {
-                Found::Memory(pieces) => pieces,
-                Found::Disk(read) => vec![
-                    read.run(&self.world.nodes[node].card, &Pool::default(), &mut Vec::new())
-                        .ok()?
-                        .batches,
-                ],
-            };
-            offset = pieces.iter().flat_map(|piece| batches(piece)).last()?.end_offset();
-            let filled = pieces
-                .iter()
-                .flat_map(|piece| batches(piece))
-                .filter(|batch| batch.record_count() > 0);
-            found.extend(filled.map(|batch| (batch.base_offset(), crc32c::crc32c(batch.bytes()))));
-        }
-        Some(found)
+        let mut found = Vec::new();
+        let damage = log.verify(&self.world.nodes[node].card, id, |batch| {
+            if batch.record_count() > 0 && batch.end_offset() > log.summary.start {
+                found.push((batch.base_offset(), crc32c::crc32c(batch.bytes())));
+            }
+        });
+        damage.is_empty().then_some(found)
     }
 
     fn unequal_replicas(&self) -> Option<String> {

@@ -98,6 +98,7 @@ impl World {
         let mut settings = BrokerSettings::default();
         settings.cluster.node_id = Some(NodeId(index as i32));
         settings.cluster.has_secret = true;
+        settings.replicas.upkeep_interval = seconds(1);
         settings.cluster.may_found = index == 0;
         settings.cluster.seeds =
             self.nodes.iter().map(|node| format!("{}:{PEER_PORT}", node.address)).collect();
@@ -107,6 +108,9 @@ impl World {
             tail_bytes: self.rng.usize(2_000..100_000),
             journal_bytes: self.rng.u64(40_000..400_000),
             bypass_bytes: self.rng.usize(500..20_000),
+            flushes_per_second: self.rng.bool().then(|| self.rng.u32(10..200)),
+            scrub_bytes_per_second: 2 << 20,
+            ..StoreSettings::default()
         };
         self.nodes.push(Node {
             card: Card::new(self.rng.u64(..)),
@@ -300,7 +304,7 @@ impl World {
         let Process { broker, store, commands, .. } = self.process(node);
         if broker.cluster().has_left() || broker.cluster().failure().is_some() {
             commands.drain(..).for_each(|command| store.submit(command));
-            let _ = store.stop();
+            let _ = store.stop(clock.now);
             self.nodes[node].failure = broker.cluster().failure().map(str::to_owned);
             self.kill(node);
         }

@@ -4,6 +4,8 @@ use super::{CODEC_BITS, DELETE_HORIZON, Headers, NO_TIMESTAMP, Record, set_field
 use crate::wire::batch::{self, Batch, HEADER_BYTES, MAGIC, at};
 use crate::wire::compression::Compression;
 
+pub const EMPTY_OFFSETS_MAX: i64 = 1 << 30;
+
 /// What lets a broker recognise a batch that it already has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Producer {
@@ -145,13 +147,29 @@ impl BatchBuilder {
     }
 }
 
-/// A batch without records that covers `base_offset` to `base_offset + last_offset_delta`, so that
-/// consumers step over those offsets.
-pub fn empty_batch(base_offset: i64, last_offset_delta: i32, leader_epoch: i32) -> Vec<u8> {
+/// A batch without records, so that consumers step over these offsets, or over as many of them as
+/// one batch can cover.
+pub fn empty_batch(offsets: std::ops::Range<i64>, leader_epoch: i32) -> Vec<u8> {
+    let last_offset_delta = (offsets.end - offsets.start - 1).min(EMPTY_OFFSETS_MAX - 1) as i32;
     let builder = BatchBuilder { last_offset_delta, ..BatchBuilder::new() };
     let mut bytes = builder.finish(Compression::None);
-    batch::place(&mut bytes, base_offset, leader_epoch);
+    batch::place(&mut bytes, offsets.start, leader_epoch);
     bytes
+}
+
+/// The batches that lie within `offsets`. Compaction merges batches without records, so one of
+/// those may reach past either end, and is cut to fit.
+pub fn clip(bytes: &[u8], offsets: std::ops::Range<i64>) -> Vec<u8> {
+    let mut clipped = Vec::new();
+    for batch in batch::batches(bytes) {
+        let inside = batch.base_offset().max(offsets.start)..batch.end_offset().min(offsets.end);
+        if inside == (batch.base_offset()..batch.end_offset()) {
+            clipped.extend_from_slice(batch.bytes());
+        } else if batch.record_count() == 0 && !inside.is_empty() {
+            clipped.extend(empty_batch(inside, batch.leader_epoch()));
+        }
+    }
+    clipped
 }
 
 fn zigzag(number: i64) -> u64 {

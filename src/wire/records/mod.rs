@@ -5,7 +5,7 @@ mod check;
 
 use std::fmt;
 
-pub use build::{BatchBuilder, Producer, empty_batch};
+pub use build::{BatchBuilder, EMPTY_OFFSETS_MAX, Producer, clip, empty_batch};
 pub use check::{Refusal, Rules, check_produced};
 
 use super::batch::{Batch, MAX_BATCH_BYTES};

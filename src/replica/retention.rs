@@ -1,0 +1,77 @@
+//! Deciding what expires and when to compact. Only a leader moves a log's start; every replica
+//! rolls and compacts its own files.
+
+use super::{Context, Replicas};
+use crate::cluster::{Cleanup, Compacting};
+use crate::store::{Log, Order, Segment, State};
+
+impl Replicas {
+    pub(super) fn upkeep(&mut self, context: &mut Context<'_>) {
+        let age = context.logs.age();
+        for (topic_id, topic) in context.image.topics() {
+            let cleanup = topic.settings.cleanup();
+            for (id, partition) in topic.logs(topic_id).zip(&topic.partitions) {
+                let Some(log) = context.logs.get(id) else { continue };
+                let start = expired_until(log, &cleanup, age).min(log.summary.watermark);
+                // A replica that misses a tombstone would keep the value for ever.
+                let may_purge = partition.in_sync.len() == partition.replicas.len();
+                let (rolls, order) =
+                    (should_roll(log, &cleanup, age), compaction(log, &cleanup, age, may_purge));
+                if start > log.summary.start && self.leader(id).is_some() {
+                    self.raise_start(context, id, start, false);
+                } else if rolls {
+                    context.logs.roll(id);
+                }
+                if let Some(order) = order {
+                    context.logs.compact(id, order);
+                }
+            }
+        }
+    }
+}
+
+fn expired_until(log: &Log, cleanup: &Cleanup, age: i64) -> i64 {
+    let is_expired = |arrived: i64| cleanup.retention_ms.is_some_and(|ms| age - arrived >= ms);
+    if is_expired(log.summary.arrived) {
+        return log.summary.end;
+    }
+    // As in Kafka, a segment goes for its size only if the rest still make up the limit.
+    let mut left = cleanup.retention_bytes.map(|_| log.size_bytes());
+    let goes = |segment: &&Segment| {
+        left = left.map(|bytes| bytes - u64::from(segment.bytes()));
+        is_expired(segment.arrived) || left.is_some() && left >= cleanup.retention_bytes
+    };
+    log.layout.segments().iter().take_while(goes).last().map_or(0, |segment| segment.end)
+}
+
+/// An idle log expires as a whole, so only one that is to be compacted rolls without new records.
+fn should_roll(log: &Log, cleanup: &Cleanup, age: i64) -> bool {
+    log.summary.open_since.is_some_and(|since| match cleanup.compaction {
+        Some(Compacting { lag_ms: (_, max), .. }) => age - since >= max.min(cleanup.roll_ms),
+        None => log.summary.arrived - since >= cleanup.roll_ms,
+    })
+}
+
+fn compaction(log: &Log, cleanup: &Cleanup, age: i64, may_purge: bool) -> Option<Order> {
+    let Compacting { lag_ms: (min_lag, max_lag), dirty_ratio, tombstone_ms } = cleanup.compaction?;
+    let (segments, compacted) = (log.layout.segments(), log.layout.compacted);
+    let is_ripe = |segment: &&Segment| {
+        segment.state != State::Open
+            && segment.end <= log.summary.watermark
+            && age - segment.arrived >= min_lag
+    };
+    let ripe = &segments[..segments.iter().take_while(is_ripe).count()];
+    let dirty = &ripe[ripe.partition_point(|segment| segment.end <= compacted.until)..];
+    let bytes = |segments: &[Segment]| segments.iter().map(|it| f64::from(it.bytes())).sum::<f64>();
+    let is_worth_it = dirty.first().is_some_and(|oldest| {
+        bytes(dirty) >= dirty_ratio * bytes(ripe)
+            || max_lag < i64::MAX && age - oldest.arrived >= max_lag / 2
+    });
+    let purges_since = may_purge.then(|| age.saturating_sub(tombstone_ms));
+    let purges = compacted.tombstones.is_some_and(|(_, since)| Some(since) <= purges_since);
+    (is_worth_it || purges).then(|| Order {
+        until: ripe.last().map_or(0, |last| last.end),
+        purges_since,
+        joins_within: cleanup.retention_ms.map_or(i64::MAX, |_| cleanup.roll_ms),
+    })
+}

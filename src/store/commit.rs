@@ -1,0 +1,179 @@
+//! Making changes durable: commits, and the checkpoints that free the journal.
+//!
+//! All commands that are waiting share one commit. Nothing is reported until the write behind it
+//! has been synced, and after any failure the same step is done again in full.
+
+use std::io;
+
+use super::aside::{self, Aside};
+use super::catalog::{Entry, Vitals};
+use super::checkpoint::{self, Checkpoint};
+use super::disk::Disk;
+use super::queue::Event;
+use super::settle::{self, Round};
+use super::writer::{Fresh, QUIET, Store};
+use crate::wire::batch::batches;
+use crate::wire::ids::LogId;
+
+/// Bounds the guards held at once to 2 MiB, and the time that a commit waits.
+pub const LOGS_PER_ROUND: usize = 512;
+
+/// The first checkpoint of a journal.
+pub struct Foundation {
+    pub checkpoint: Vec<u8>,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    Blank,
+    /// Both checkpoints were lost, so nothing says what the other files are.
+    Wreck,
+    /// The journal was lost, and the catalog was rebuilt from the files.
+    Rebuilt,
+}
+
+impl Store {
+    pub(super) fn commit(&mut self) -> io::Result<()> {
+        self.lay_foundation()?;
+        let is_large = |(_, fresh): &(&LogId, &Fresh)| fresh.bytes >= self.settings.bypass_bytes;
+        let large: Vec<LogId> = self.fresh.iter().filter(is_large).map(|(&log, _)| log).collect();
+        // What could not be written in place goes through the journal like the rest.
+        if !large.is_empty()
+            && let Err(error) = self.settle(&large)
+        {
+            log::debug!("cannot write to a segment: {error}");
+            self.make_way(&error);
+        }
+        while let Some((&log, _)) = self.fresh.first_key_value() {
+            self.stage_fresh(log);
+        }
+        for (log, offset) in std::mem::take(&mut self.watermarks) {
+            self.stage(Entry::Watermark { log, offset });
+        }
+        self.flush_journal()?;
+        self.is_pressed = false;
+        if std::mem::take(&mut self.owes_flush) {
+            let commits = self.journal.next_sequence();
+            self.events.push(Event::Flushed { ticket: self.submitted, commits });
+        }
+        Ok(())
+    }
+
+    fn lay_foundation(&mut self) -> io::Result<()> {
+        let Some(Foundation { checkpoint, origin }) = &self.foundation else { return Ok(()) };
+        let disk = &*self.disk;
+        match origin {
+            Origin::Blank => {}
+            Origin::Wreck => aside::keep_wreck(disk, self.journal.salt())?,
+            Origin::Rebuilt => {
+                // A sound journal beside the old checkpoint would hide the loss, so it comes last.
+                write_asides(&mut self.asides, disk)?;
+                disk.sync_everything()?;
+                checkpoint::write(disk, checkpoint, &mut self.stale_copy)?;
+            }
+        }
+        self.journal.create(disk)?;
+        if *origin != Origin::Rebuilt {
+            checkpoint::write(disk, checkpoint, &mut self.stale_copy)?;
+            self.checkpoint_by(self.now + QUIET);
+        }
+        self.foundation = None;
+        self.budget.measure_soon();
+        Ok(())
+    }
+
+    fn flush_journal(&mut self) -> io::Result<()> {
+        write_asides(&mut self.asides, &*self.disk)?;
+        let age = self.age();
+        let vitals = Vitals {
+            age,
+            dated: self.date_lead.map(|lead| (age, age + lead)).or(self.catalog.vitals.dated),
+            wear: *self.disk.wear(),
+            journal_bytes: self.journal.size(),
+        };
+        self.journal.commit(&*self.disk, &Entry::Vitals(vitals))?;
+        self.catalog.vitals = vitals;
+        (self.guards_staged, self.committed_at) = (false, self.now);
+        self.removable.extend(self.catalog.garbage.drain(..));
+        Ok(())
+    }
+
+    /// Brings these logs' files up to date and syncs them. Leaves the entries that say so staged.
+    pub(super) fn settle(&mut self, logs: &[LogId]) -> io::Result<()> {
+        let disk = self.disk.clone();
+        for &log in logs {
+            let segment_bytes = self.segment_bytes_of(log);
+            match settle::missing_guard(&*disk, log, self.catalog.log(log), segment_bytes) {
+                Ok(None) => {}
+                Ok(Some(guard)) => {
+                    self.stage(Entry::Guard { log, guard });
+                    self.guards_staged = true;
+                }
+                // A page that cannot be read cannot be guarded, so the log goes on in a new file.
+                Err(_) => self.stage(Entry::Roll { log }),
+            }
+        }
+        if self.guards_staged {
+            self.flush_journal()?;
+        }
+        let mut round = Round::new(&*disk, self.catalog.next_serial);
+        let mut written = Vec::with_capacity(logs.len());
+        for log in logs {
+            let (state, fresh) = (&self.catalog.logs[log], self.fresh.get(log));
+            let chunks = fresh.map_or(&[][..], |fresh| &fresh.chunks);
+            let arrived = fresh.map_or(state.summary.arrived, |fresh| fresh.arrived);
+            written.push(round.write(*log, state, chunks, arrived, self.segment_bytes_of(*log))?);
+        }
+        round.sync()?;
+        for (&log, segments) in logs.iter().zip(written) {
+            if let Some(Fresh { chunks, bytes, arrived }) = self.fresh.remove(&log) {
+                let batches = chunks.iter().flat_map(|chunk| batches(chunk)).map(Into::into);
+                self.stage(Entry::Bypassed { log, batches: batches.collect(), arrived });
+                self.bypassed_bytes += bytes as u64;
+            }
+            self.stage(Entry::Settled { log, segments });
+            self.moved.insert(log);
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_unsettled(&self, log: LogId) -> bool {
+        self.catalog.logs.get(&log).is_some_and(|state| state.is_unsettled())
+    }
+
+    /// One round of settling, or else the checkpoint itself, which takes along whatever has reached
+    /// the tails in between. It is under way while `unsettled` is set.
+    pub(super) fn advance_checkpoint(&mut self) -> io::Result<()> {
+        let mut left = self.unsettled.take().unwrap_or_else(|| {
+            let unsettled = self.catalog.logs.iter().filter(|(_, state)| state.is_unsettled());
+            unsettled.map(|(&log, _)| log).collect()
+        });
+        let mut round = left.split_off(left.len().saturating_sub(LOGS_PER_ROUND));
+        round.retain(|&log| self.is_unsettled(log));
+        if !round.is_empty() {
+            self.settle(&round)?;
+        }
+        if !left.is_empty() {
+            self.unsettled = Some(left);
+            return Ok(());
+        }
+        self.commit()?;
+        let checkpoint = Checkpoint::encode(&self.journal, &self.catalog);
+        checkpoint::write(&*self.disk, &checkpoint, &mut self.stale_copy)?;
+        self.budget.checkpoint_bytes = checkpoint.len() as u64;
+        self.journal.recycle();
+        self.removable.extend(self.catalog.superseded.drain(..));
+        (self.checkpoint_at, self.checkpointed_at, self.bypassed_bytes) = (None, self.now, 0);
+        Ok(())
+    }
+}
+
+fn write_asides(asides: &mut Vec<Aside>, disk: &dyn Disk) -> io::Result<()> {
+    if !asides.is_empty() {
+        asides.iter().try_for_each(|aside| aside.write(disk))?;
+        disk.sync_everything()?;
+        asides.drain(..).for_each(|aside| aside.report());
+    }
+    Ok(())
+}

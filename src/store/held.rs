@@ -1,0 +1,115 @@
+//! One log as the core holds it: its summary, where its settled records lie, and its fresh tail.
+
+use bytes::Bytes;
+
+use super::disk::Disk;
+use super::layout::Layout;
+use super::queue::Ticket;
+use super::read::{Choice, Found, Wanted};
+use super::segment::{Cursor, State};
+use super::summary::Summary;
+use super::survey::Survey;
+use crate::wire::batch::{Batch, batches};
+use crate::wire::ids::LogId;
+
+#[derive(Default)]
+pub struct Log {
+    pub summary: Summary,
+    /// Every offset below this is on the card.
+    pub flushed: i64,
+    /// The log will not start before this after a power cut.
+    pub flushed_start: i64,
+    pub layout: Layout,
+    /// Batches past the layout's end.
+    pub(super) tail: Vec<Bytes>,
+    /// The command that created or last truncated the log. Older news of it is void.
+    pub(super) generation: Ticket,
+    pub(super) resume_points: Vec<Cursor>,
+}
+
+fn base_offset(chunk: &[u8]) -> i64 {
+    batches(chunk).next().map_or(i64::MAX, Batch::base_offset)
+}
+
+impl Log {
+    pub(super) fn settled(&mut self, layout: Layout) {
+        self.tail.drain(..self.tail.partition_point(|chunk| base_offset(chunk) < layout.end));
+        self.tail.shrink_to(self.tail.len() * 2);
+        self.summary.epochs.forget_before(layout.first());
+        self.layout = layout;
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.layout.size_bytes() + self.tail.iter().map(|chunk| chunk.len() as u64).sum::<u64>()
+    }
+
+    /// The largest timestamp that any batch claims, leaving out fresh ones past the watermark.
+    pub fn max_timestamp(&self) -> Option<i64> {
+        let fresh = self.tail.iter().flat_map(|chunk| batches(chunk));
+        let fresh = fresh
+            .take_while(|batch| batch.end_offset() <= self.summary.watermark)
+            .map(Batch::max_timestamp);
+        self.layout.segments.iter().map(|segment| segment.max_timestamp).chain(fresh).max()
+    }
+
+    /// Finds the first of the wanted batches: as many as lie together in memory or in one file.
+    pub fn find(&self, id: LogId, mut wanted: Wanted) -> Found {
+        let mut found =
+            self.layout.find(id, &self.summary.epochs, &mut wanted, &self.resume_points);
+        if let Some(Found::Disk(read)) = &mut found {
+            read.generation = self.generation.0;
+        }
+        found.unwrap_or_else(|| Found::Memory(self.find_in_tail(wanted)))
+    }
+
+    /// Shows `visit` every sound batch, reading on this thread, and describes the damage.
+    pub fn verify(
+        &self,
+        disk: &dyn Disk,
+        id: LogId,
+        mut visit: impl FnMut(Batch<'_>),
+    ) -> Vec<String> {
+        let mut problems = Vec::new();
+        for &segment in self.layout.from(self.summary.start) {
+            let (mut survey, guard) =
+                (Survey::new(id, segment), self.layout.guard_of(segment.file));
+            survey.skips_unreadable = true;
+            let mut is_finished = Ok(!segment.is_readable());
+            while let Ok(false) = is_finished {
+                is_finished = survey.step(disk, guard, Some(&self.summary.epochs), &mut visit);
+            }
+            let path = segment.file.path(id);
+            problems.extend(is_finished.err().map(|error| format!("cannot read {path}: {error}")));
+            let holes =
+                survey.parts.iter().chain([&segment]).filter(|part| part.state == State::Damaged);
+            problems.extend(holes.map(|hole| {
+                format!("offsets {} to {} are damaged in {path}", hole.base, hole.end - 1)
+            }));
+        }
+        self.tail.iter().flat_map(|chunk| batches(chunk)).for_each(visit);
+        problems
+    }
+
+    fn find_in_tail(&self, wanted: Wanted) -> Vec<Bytes> {
+        let after = self.tail.partition_point(|chunk| base_offset(chunk) <= wanted.offset);
+        let (mut pieces, mut taken_bytes) = (Vec::new(), 0);
+        for chunk in &self.tail[after.saturating_sub(1)..] {
+            let mut piece = 0..0;
+            for batch in batches(chunk) {
+                match wanted.choose(batch, taken_bytes) {
+                    Choice::Pass => piece.start += batch.size(),
+                    Choice::Take => taken_bytes += batch.size(),
+                    Choice::Stop => break,
+                }
+                piece.end += batch.size();
+            }
+            if !piece.is_empty() {
+                pieces.push(chunk.slice(piece.clone()));
+            }
+            if piece.end < chunk.len() {
+                break;
+            }
+        }
+        pieces
+    }
+}
