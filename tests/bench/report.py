@@ -20,13 +20,20 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def table(results: dict[str, Figures]) -> str:
-    """A column for each broker, then the first broker's figure divided by each other's."""
+def table(results: dict[str, Figures], ratios: bool = True) -> str:
+    """A column for each broker, then, with `ratios`, the first broker's figure divided by each other's."""
     first, *others = results
-    rows = [["", *results, *(f"{first} / {other}" for other in others)]]
+    compared = others if ratios else []
+    rows = [["", *results, *(f"{first} / {other}" for other in compared)]]
     for name, ours in results[first].items():
-        theirs = [results[other][name] for other in others]
-        rows.append([name, *map(_number, [ours, *theirs]), *(_number(ours / value) if value else "-" for value in theirs)])
+        theirs = [results[other][name] for other in compared]
+        rows.append(
+            [
+                name,
+                *(_number(figures[name]) for figures in results.values()),
+                *(_number(ours / value) if value else "-" for value in theirs),
+            ]
+        )
 
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])

@@ -74,3 +74,14 @@ def test_nothing_is_acknowledged_falsely(node, card, fault, size):
     assert lost(node, acknowledged) == []
     [offset] = write(node, size, 1)
     assert offset > max(acknowledged)
+
+
+def test_a_broker_starts_and_serves_reads_on_a_read_only_volume(node, card):
+    acknowledged = write(node, 200_000, 3) | write(node, 200, 3)
+    assert len(acknowledged) == 6
+    node.kill()
+    card.unmount()
+    card.mount("ro")
+    node.start()
+    assert lost(node, acknowledged) == []
+    assert list(write(node, 200, 1, timeout_ms=500)) == []
