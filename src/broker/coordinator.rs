@@ -259,7 +259,7 @@ impl Broker {
         match self.writable(log).map(|(leader, _)| (leader.epoch, leader.has_min_in_sync())) {
             Ok((epoch, true)) => {
                 self.logs.append(log, batch, epoch);
-                self.replicas.appended(self.clock.now, log);
+                self.replicas.appended(self.clock.now, log, batch.size());
                 let end = self.logs.open(log).summary.end;
                 self.commit_waits.add(
                     log,

@@ -5,12 +5,14 @@
 //! waits, and starts over when one of its logs changes.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::access::find_topic;
 use super::jobs::{Reader, Task};
+use super::sessions::Sessions;
 use super::{Broker, milliseconds};
 use crate::store::{Chunk, Found, Read, ReadError, Wanted};
 use crate::wire::batch::batches;
@@ -22,6 +24,8 @@ const REPLY_BYTES_MAX: usize = 2 << 20;
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
 const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 6;
 const READ_COMMITTED: i8 = 1;
+const NO_SESSION: i32 = -1;
+const NEW_SESSION: i32 = 0;
 
 /// At most one for each connection.
 #[derive(Default)]
@@ -30,6 +34,7 @@ pub struct Fetches {
     watchers: BTreeSet<(LogId, u64)>,
     deadlines: BTreeSet<(Duration, u64)>,
     stirred: BTreeSet<u64>,
+    sessions: Sessions,
 }
 
 struct Fetch {
@@ -38,8 +43,8 @@ struct Fetch {
     min_bytes: usize,
     max_bytes: usize,
     is_read_committed: bool,
-    /// Each with its number of parts.
-    topics: Vec<(Box<str>, Uuid, usize)>,
+    /// 0 for none.
+    session_id: i32,
     parts: Vec<Part>,
     pass: Pass,
     is_watching: bool,
@@ -61,11 +66,23 @@ struct Pass {
     is_stale: bool,
 }
 
-struct Part {
-    log: Result<LogId, ErrorCode>,
-    asked: FetchPartition,
-    answer: FetchPartitionResponse<'static>,
-    pieces: Vec<Bytes>,
+pub struct Part {
+    /// As the request names it.
+    pub topic: Arc<(Box<str>, Uuid)>,
+    pub log: Result<LogId, ErrorCode>,
+    pub asked: FetchPartition,
+    pub answer: FetchPartitionResponse<'static>,
+    pub pieces: Vec<Bytes>,
+}
+
+impl Part {
+    pub fn new(
+        topic: Arc<(Box<str>, Uuid)>,
+        log: Result<LogId, ErrorCode>,
+        asked: FetchPartition,
+    ) -> Self {
+        Self { topic, log, asked, answer: FetchPartitionResponse::default(), pieces: Vec::new() }
+    }
 }
 
 impl Fetches {
@@ -74,6 +91,7 @@ impl Fetches {
     }
 
     pub fn stir(&mut self, log: LogId) {
+        self.sessions.stir(log, &mut self.stirred);
         self.stirred.extend(
             self.watchers.range((log, 0)..=(log, u64::MAX)).map(|&(_, connection)| connection),
         );
@@ -82,8 +100,8 @@ impl Fetches {
     fn park(&mut self, mut fetch: Fetch) {
         let connection = fetch.to.connection;
         if !std::mem::replace(&mut fetch.is_watching, true) {
-            self.watchers
-                .extend(fetch.parts.iter().filter_map(|part| Some((part.log.ok()?, connection))));
+            let own = fetch.parts.iter().filter(|_| fetch.session_id == 0);
+            self.watchers.extend(own.filter_map(|part| Some((part.log.ok()?, connection))));
             self.deadlines.insert((fetch.deadline, connection));
         }
         self.waiting.insert(connection, fetch);
@@ -99,6 +117,7 @@ impl Fetches {
     }
 
     pub fn forget(&mut self, connection: u64) {
+        self.sessions.close(connection);
         if let Some(fetch) = self.waiting.remove(&connection) {
             self.unwatch(&fetch);
         }
@@ -161,39 +180,51 @@ impl Fetch {
 
 impl Broker {
     pub(super) fn fetch(&mut self, to: ReplyTo, request: FetchRequest<'_>) {
-        // No session is ever granted, which clients take as "always send the whole request".
-        if request.session_epoch > 0 {
-            return self.connections.reply(
-                to,
-                &FetchResponse {
-                    error_code: ErrorCode::FETCH_SESSION_ID_NOT_FOUND,
-                    ..Default::default()
-                },
-            );
-        }
         let Some(image) = self.cluster.image() else { return };
-        let (mut topics, mut parts) = (Vec::new(), Vec::new());
-        for topic in request.topics.into_iter().filter(|topic| !topic.partitions.is_empty()) {
-            let found = find_topic(
-                image,
-                topic.topic,
-                (to.version >= FIRST_VERSION_WITH_TOPIC_IDS).then_some(topic.topic_id),
-            );
-            topics.push((topic.topic.into(), topic.topic_id, topic.partitions.len()));
-            parts.extend(topic.partitions.into_iter().map(|asked| Part {
-                log: found.map(|(topic, _)| LogId { topic, partition: asked.partition }),
-                asked,
-                answer: FetchPartitionResponse::default(),
-                pieces: Vec::new(),
+        let find = |name, id, partition| {
+            let by_id = (to.version >= FIRST_VERSION_WITH_TOPIC_IDS).then_some(id);
+            find_topic(image, name, by_id).map(|(topic, _)| LogId { topic, partition })
+        };
+        let mut parts = Vec::new();
+        for FetchTopic { topic, topic_id, partitions } in request.topics {
+            let (named, found) = (Arc::new((topic.into(), topic_id)), find(topic, topic_id, 0));
+            parts.extend(partitions.into_iter().map(|asked| {
+                Part::new(
+                    Arc::clone(&named),
+                    found.map(|log| LogId { partition: asked.partition, ..log }),
+                    asked,
+                )
             }));
         }
+        let (sessions, mut session_id) = (&mut self.fetches.sessions, request.session_id);
+        if matches!(request.session_epoch, NO_SESSION | NEW_SESSION) {
+            sessions.close(to.connection);
+            session_id = if request.session_epoch == NEW_SESSION {
+                sessions.open(to.connection, &parts)
+            } else {
+                0
+            };
+        } else {
+            let forgotten = request.forgotten_topics_data.iter().flat_map(|it| {
+                it.partitions.iter().map(|&index| find(it.topic, it.topic_id, index))
+            });
+            let place = (session_id, request.session_epoch);
+            if let Err(error_code) =
+                sessions.update(to.connection, place, &parts, &forgotten.collect::<Vec<_>>())
+            {
+                return self
+                    .connections
+                    .reply(to, &FetchResponse { error_code, ..Default::default() });
+            }
+        }
+        parts.retain(|_| session_id == 0);
         self.gather(Fetch {
             to,
             deadline: self.clock.now + milliseconds(request.max_wait_ms),
             min_bytes: request.min_bytes.max(0) as usize,
             max_bytes: (request.max_bytes.max(0) as usize).min(REPLY_BYTES_MAX),
             is_read_committed: request.isolation_level == READ_COMMITTED,
-            topics,
+            session_id,
             parts,
             pass: Pass::default(),
             is_watching: false,
@@ -201,6 +232,7 @@ impl Broker {
     }
 
     fn gather(&mut self, mut fetch: Fetch) {
+        self.fetches.sessions.take_due(fetch.to.connection, &mut fetch.parts);
         while let Some(part) = fetch.parts.get_mut(fetch.pass.next_part) {
             let room = fetch.max_bytes.saturating_sub(fetch.pass.bytes);
             let is_first = !fetch.pass.has_record && fetch.pass.bytes < REPLY_BYTES_MAX;
@@ -311,6 +343,7 @@ impl Broker {
     }
 
     fn answer_fetch(&mut self, mut fetch: Fetch) {
+        self.fetches.sessions.conclude(fetch.to.connection, &mut fetch.parts, fetch.pass.is_stale);
         let pool = self.logs.pool();
         for part in fetch.parts.iter_mut().filter(|part| part.pieces.len() > 1) {
             let mut joined = pool.take(part.pieces.iter().map(Bytes::len).sum());
@@ -321,26 +354,26 @@ impl Broker {
             fetch.to,
             fetch.parts.iter().map(|part| part.answer.current_leader.leader_id),
         );
-        let mut parts = fetch.parts.iter().map(|part| FetchPartitionResponse {
-            partition_index: part.asked.partition,
-            aborted_transactions: (fetch.is_read_committed
-                || part.answer.error_code != ErrorCode::NONE)
-                .then(Vec::new),
-            records: part.pieces.first().map_or(&[], |piece| piece),
-            ..part.answer.clone()
-        });
-        let topics = fetch.topics.iter().map(|(topic, topic_id, count)| FetchTopicResponse {
-            topic,
-            topic_id: *topic_id,
-            partitions: parts.by_ref().take(*count).collect(),
+        let topics = fetch.parts.chunk_by(|a, b| a.topic == b.topic).map(|parts| {
+            let partitions = parts.iter().map(|part| FetchPartitionResponse {
+                partition_index: part.asked.partition,
+                aborted_transactions: (fetch.is_read_committed
+                    || part.answer.error_code != ErrorCode::NONE)
+                    .then(Vec::new),
+                records: part.pieces.first().map_or(&[], |piece| piece),
+                ..part.answer.clone()
+            });
+            let (topic, topic_id) = &*parts[0].topic;
+            FetchTopicResponse { topic, topic_id: *topic_id, partitions: partitions.collect() }
         });
         let response = FetchResponse {
+            session_id: fetch.session_id,
             responses: topics.collect(),
             node_endpoints: hinted.endpoints(),
             ..Default::default()
         };
-        let mut frame =
-            pool.take(fetch.pass.bytes + 64 * (fetch.parts.len() + 1) + 256 * fetch.topics.len());
+        let mut frame = pool
+            .take(fetch.pass.bytes + 64 * (fetch.parts.len() + 1) + 256 * response.responses.len());
         write_response(&mut frame, fetch.to.correlation_id, fetch.to.version, &response);
         self.connections.reply_buffer(fetch.to, frame);
     }

@@ -85,6 +85,19 @@ impl Broker {
                 ApiKey::DeleteTopics => {
                     self.answer_delete_topics(to, &header.body(body)?, outcomes)
                 }
+                ApiKey::CreatePartitions => {
+                    self.answer_create_partitions(to, &header.body(body)?, outcomes)
+                }
+                ApiKey::AlterPartitionReassignments => {
+                    self.answer_reassign(to, &header.body(body)?, &outcomes[0])
+                }
+                ApiKey::ElectLeaders => {
+                    self.answer_elect_leaders(to, &header.body(body)?, &outcomes[0])
+                }
+                ApiKey::DescribeQuorum => {
+                    self.answer_describe_quorum(to, &header.body(body)?, &outcomes[0])
+                }
+                ApiKey::Manage => self.answer_manage(to, &outcomes[0]),
                 other => unreachable!("{other:?} is never forwarded"),
             }
             Ok(())

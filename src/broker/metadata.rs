@@ -21,13 +21,13 @@ const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 const BROKER_ENDPOINTS: i8 = 1;
 
 /// As Kafka shows ids: URL-safe base 64 without padding.
-fn show_id(id: [u8; 16]) -> String {
+pub fn show_id(id: [u8; 16]) -> String {
     const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
     let id = u128::from_be_bytes(id);
     (0..22).map(|digit| char::from(DIGITS[(id << (6 * digit) >> 122) as usize])).collect()
 }
 
-fn ids(nodes: &[NodeId]) -> Vec<i32> {
+pub fn ids(nodes: &[NodeId]) -> Vec<i32> {
     nodes.iter().map(|node| node.0).collect()
 }
 
@@ -151,7 +151,14 @@ impl Broker {
 
     /// Any broker passes changes on, so one that knows no live controller names itself.
     fn advertised_controller(&self, me: NodeId, image: &Image) -> i32 {
-        self.cluster.controller_node().filter(|&node| image.is_live(node)).unwrap_or(me).0
+        let wanted = [self.cluster.controller_node(), Some(me)].map(|node| node.map(|node| node.0));
+        let is_listed = |id: &i32| live_brokers(me, image).any(|listed| listed == *id);
+        wanted
+            .into_iter()
+            .flatten()
+            .find(is_listed)
+            .or(live_brokers(me, image).next())
+            .unwrap_or(-1)
     }
 
     fn describe_topic<'a>(
@@ -216,8 +223,11 @@ impl Broker {
     pub(super) fn describe_cluster(&mut self, to: ReplyTo, request: &DescribeClusterRequest) {
         let Some((me, image)) = self.cluster.view() else { return };
         let mut response = DescribeClusterResponse::default();
-        let everyone =
-            image.members.keys().map(|node| node.0).filter(|_| request.include_fenced_brokers);
+        let everyone = image
+            .members
+            .iter()
+            .filter(|(_, it)| request.include_fenced_brokers && !it.is_witness)
+            .map(|(node, _)| node.0);
         let (brokers, cluster_id) = (
             self.addresses_of(to, live_brokers(me, image).chain(everyone)),
             show_id(image.mark.id),
@@ -251,7 +261,7 @@ fn live_brokers(me: NodeId, image: &Image) -> impl Iterator<Item = i32> {
     image
         .members
         .iter()
-        .filter(move |&(&node, member)| member.is_live || node == me)
+        .filter(move |&(&node, member)| !member.is_witness && (member.is_live || node == me))
         .map(|(node, _)| node.0)
 }
 

@@ -13,9 +13,12 @@ mod deletions;
 mod fetch;
 mod forwarding;
 mod jobs;
+mod manage;
 mod metadata;
+mod moves;
 mod offsets;
 mod produce;
+mod sessions;
 mod topics;
 
 use std::collections::BTreeMap;
@@ -31,7 +34,9 @@ pub use crate::group::Clock;
 use crate::group::{self, Groups};
 use crate::replica::{self, Replicas};
 use crate::store::{Chunk, Command, Event, Logs, Pool, Read, ReadError, Recovered, Trouble};
-use crate::wire::kafka::{ApiKey, BadRequest, ReplyTo, RequestHeader, write_api_versions};
+use crate::wire::kafka::{
+    ApiKey, BadRequest, DescribeQuorumRequest, ReplyTo, RequestHeader, write_api_versions,
+};
 use crate::wire::peer::{Endpoints, Request};
 
 /// Spare buffers go back to the system when the node has had no records to move for this long.
@@ -185,6 +190,11 @@ impl Broker {
         &mut self.cluster
     }
 
+    /// A member whose card takes no writes will do no more than serve reads, and does that now.
+    pub fn is_ready(&self) -> bool {
+        self.cluster.is_ready() || self.logs.is_broken() && self.cluster.view().is_some()
+    }
+
     pub fn logs(&self) -> &Logs {
         &self.logs
     }
@@ -233,6 +243,21 @@ impl Broker {
             ApiKey::CreateTopics => self.create_topics(to, &header.body(body)?, body),
             ApiKey::DeleteTopics => self.delete_topics(to, &header.body(body)?, body),
             ApiKey::DeleteRecords => self.delete_records(to, &header.body(body)?),
+            ApiKey::CreatePartitions => self.create_partitions(to, &header.body(body)?, body),
+            ApiKey::AlterPartitionReassignments => self.reassign(to, &header.body(body)?, body),
+            ApiKey::ListPartitionReassignments => self.list_reassignments(to, &header.body(body)?),
+            ApiKey::ElectLeaders => self.elect_leaders(to, &header.body(body)?, body),
+            api @ ApiKey::DescribeQuorum => {
+                header.body::<DescribeQuorumRequest<'_>>(body)?;
+                self.call_controller(
+                    api,
+                    to,
+                    body,
+                    vec![Ok(Request::DescribeQuorum)],
+                    manage::TIMEOUT,
+                );
+            }
+            ApiKey::Manage => self.manage(to, &header.body(body)?, body),
             ApiKey::FindCoordinator => self.find_coordinator(to, &header.body(body)?, body),
             api if Groups::serves(api) => self.group_request(to, &header, body)?,
             api => return Err(BadRequest::UnknownApi(api as i16)),

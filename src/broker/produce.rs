@@ -295,7 +295,7 @@ impl Broker {
             return Err(Failure(ErrorCode::KAFKA_STORAGE_ERROR, Some(NO_ROOM)));
         }
         self.logs.append(id, batch, epoch);
-        self.replicas.appended(self.clock.now, id);
+        self.replicas.appended(self.clock.now, id, batch.size());
         Ok(base_offset)
     }
 

@@ -1,4 +1,4 @@
-//! CreateTopics and DeleteTopics. Any broker takes them and passes them to the controller.
+//! CreateTopics, CreatePartitions and DeleteTopics. Any broker passes them to the controller.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -162,6 +162,53 @@ impl Broker {
         });
         self.connections
             .reply(to, &CreateTopicsResponse { topics: topics.collect(), ..Default::default() });
+    }
+
+    pub(super) fn create_partitions(
+        &mut self,
+        to: ReplyTo,
+        request: &CreatePartitionsRequest<'_>,
+        body: &[u8],
+    ) {
+        let once = refuse_repeats(request.topics.iter().map(|topic| topic.name));
+        let items = request.topics.iter().map(|topic| {
+            once(&topic.name)?;
+            self.log_named(topic.name, 0)
+                .map_err(|code| Refusal::new(code, "there is no such topic"))?;
+            let given = topic.assignments.as_ref();
+            let assignments =
+                given.map(|all| all.iter().map(|it| replica_set(&it.broker_ids)).collect());
+            Ok(peer::Request::AddPartitions {
+                topic: topic.name.to_owned(),
+                count: topic.count.max(0) as u32,
+                assignments: assignments.transpose()?,
+                only_asking: request.validate_only,
+            })
+        });
+        let items = items.collect();
+        self.call_controller(
+            ApiKey::CreatePartitions,
+            to,
+            body,
+            items,
+            change_timeout(request.timeout_ms),
+        );
+    }
+
+    pub(super) fn answer_create_partitions(
+        &mut self,
+        to: ReplyTo,
+        request: &CreatePartitionsRequest<'_>,
+        outcomes: &[Outcome],
+    ) {
+        let results = request.topics.iter().zip(outcomes).map(|(topic, outcome)| {
+            let (error_code, error_message) = verdict(outcome);
+            CreatePartitionsTopicResult { name: topic.name, error_code, error_message }
+        });
+        self.connections.reply(
+            to,
+            &CreatePartitionsResponse { results: results.collect(), ..Default::default() },
+        );
     }
 
     pub(super) fn delete_topics<'a>(

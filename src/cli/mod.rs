@@ -1,6 +1,7 @@
 //! The `pipit` command line. Each subcommand has a file with its `Args` and its `run`.
 
 mod client;
+mod cluster;
 mod consume;
 mod failure;
 mod inspect;
@@ -30,6 +31,7 @@ enum Command {
     Secret,
     Produce(produce::Args),
     Consume(consume::Args),
+    Cluster(cluster::Args),
     Inspect(inspect::Args),
 }
 
@@ -37,6 +39,7 @@ pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Serve(args) => serve::run(&args),
         Command::Secret => serve::print_secret(),
+        Command::Cluster(args) => cluster::run(args),
         Command::Inspect(args) => inspect::run(&args),
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),

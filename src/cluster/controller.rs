@@ -5,8 +5,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use super::TICK;
 use super::draft::Draft;
-use super::image::Image;
+use super::image::{Image, Standing};
 use super::quorum::Quorum;
 use super::topics::Limits;
 use crate::wire::ids::{NodeId, StoreId};
@@ -20,6 +21,8 @@ const PREDECESSOR_TICKS: u32 = 4;
 /// A member gets its partitions back once it has been live this long, so one that keeps failing
 /// does not move leaders each time.
 const STEADY_TICKS: u32 = 100;
+/// A voter that is silent this long is replaced, if a member without a vote is running.
+const LONG_GONE_TICKS: u32 = 300;
 /// How often to look for voters to promote and leaders to restore.
 const UPKEEP_TICKS: u32 = 10;
 /// Callers repeat what is not answered, so requests past this are dropped.
@@ -91,7 +94,7 @@ impl Controller {
                 if node == self.me { 0 } else { session.silent_ticks.saturating_add(1) };
             session.live_ticks =
                 if member.is_live { session.live_ticks.saturating_add(1) } else { 0 };
-            if session.live_ticks == STEADY_TICKS {
+            if session.live_ticks == STEADY_TICKS || session.silent_ticks == LONG_GONE_TICKS {
                 self.upkeep_index = None;
             }
         }
@@ -121,6 +124,11 @@ impl Controller {
                 self.answers.clear();
             }
         }
+        let is_leaving =
+            quorum.image().members.get(&self.me).is_some_and(|me| me.standing == Standing::Leaving);
+        if is_leaving && quorum.is_settled() {
+            quorum.hand_over();
+        }
         let index = quorum.applied();
         ready.into_iter().map(|(caller, outcome)| Answer { caller, index, outcome }).collect()
     }
@@ -142,7 +150,7 @@ impl Controller {
         while !draft.reconfigures
             && let Some((caller, request)) = self.queue.pop_front()
         {
-            let outcome = self.decide(&mut draft, &request, limits);
+            let outcome = self.decide(&mut draft, &request, quorum, limits);
             self.answers.push((caller, outcome));
         }
         if wants_upkeep && !draft.reconfigures {
@@ -151,7 +159,13 @@ impl Controller {
             };
             draft.restore_leaders(is_steady);
             draft.widen_default_topics();
-            draft.adjust_voters(self.me, |store| quorum.has_caught_up(store));
+            draft.advance_orders();
+            if !draft.reconfigures {
+                let is_long_gone = |node| {
+                    self.sessions.get(&node).is_some_and(|it| it.silent_ticks >= LONG_GONE_TICKS)
+                };
+                draft.adjust_voters(self.me, |store| quorum.has_caught_up(store), is_long_gone);
+            }
             // A voter's promotion is followed by the next without delay: an even number is fragile.
             self.ticks = if draft.reconfigures { UPKEEP_TICKS } else { 0 };
             let all_caught_up = draft
@@ -164,7 +178,13 @@ impl Controller {
         draft
     }
 
-    fn decide(&mut self, draft: &mut Draft, request: &Request, limits: &Limits) -> Outcome {
+    fn decide(
+        &mut self,
+        draft: &mut Draft,
+        request: &Request,
+        quorum: &Quorum,
+        limits: &Limits,
+    ) -> Outcome {
         match request {
             Request::Join(applicant) => draft.join(applicant)?,
             Request::Register { node, store, boot, endpoints, format_level } => {
@@ -182,6 +202,35 @@ impl Controller {
             }
             Request::CreateTopic(new) => return draft.create_topic(new, limits),
             Request::DeleteTopic(which) => return draft.delete_topic(which),
+            Request::AddPartitions { topic, count, assignments, only_asking } => {
+                let (count, assignments) = (*count as usize, assignments.as_deref());
+                return draft.attempt(*only_asking, |draft| {
+                    draft.add_partitions(topic, count, assignments, limits)
+                });
+            }
+            Request::Reassign { moves, may_change_factor } => {
+                return draft.reassign(moves, *may_change_factor, limits);
+            }
+            Request::Elect { logs, is_unclean } => {
+                let each =
+                    logs.iter().map(|&log| (log, draft.elect_on_request(log, *is_unclean).err()));
+                return Ok(Done::Each(each.collect()));
+            }
+            Request::Manage { order, only_asking } => {
+                return draft.manage(order, *only_asking, limits);
+            }
+            Request::DescribeQuorum => {
+                let members = draft.image.members.iter().map(|(&node, member)| {
+                    let silent_ticks = self.sessions.get(&node).map_or(0, |it| it.silent_ticks);
+                    (
+                        node,
+                        quorum.matched(member.store),
+                        silent_ticks.saturating_mul(TICK.as_millis() as u32),
+                    )
+                });
+                let (leader, term, commit) = (self.me, self.term, quorum.applied());
+                return Ok(Done::Quorum { leader, term, commit, members: members.collect() });
+            }
         }
         Ok(Done::Nothing)
     }

@@ -2,6 +2,7 @@
 
 use super::image::{Change, Image, Member, Partition, Topic, Touched};
 use crate::wire::ids::{LogId, NodeId};
+use crate::wire::peer::Outcome;
 
 pub struct Draft {
     pub image: Image,
@@ -18,6 +19,27 @@ impl Draft {
     pub fn apply(&mut self, change: Change) {
         self.image.apply(change.clone(), &mut Touched::default());
         self.changes.push(change);
+    }
+
+    /// Keeps what `work` changes only if it succeeds, and was not just a question.
+    pub fn attempt(
+        &mut self,
+        only_asking: bool,
+        work: impl FnOnce(&mut Self) -> Outcome,
+    ) -> Outcome {
+        let mut trial = Self::new(&self.image);
+        let done = work(&mut trial)?;
+        if !only_asking {
+            self.changes.append(&mut trial.changes);
+            (self.image, self.reconfigures) =
+                (trial.image, self.reconfigures || trial.reconfigures);
+        }
+        Ok(done)
+    }
+
+    pub fn remove_member(&mut self, node: NodeId) {
+        self.reconfigures = true;
+        self.apply(Change::Member(node, None));
     }
 
     pub fn set_member(&mut self, node: NodeId, member: Member) {

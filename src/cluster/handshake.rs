@@ -10,7 +10,7 @@ use crate::wire::peer::{Boot, FORMAT_LEVEL, Hello, Message, PROTOCOL_VERSION, Re
 
 /// A peer that is refused for what it is will not have changed a moment later.
 const REFUSED_FOR: Duration = Duration::from_secs(5);
-const COMPLAIN_EVERY: Duration = Duration::from_secs(300);
+pub const COMPLAIN_EVERY: Duration = Duration::from_secs(300);
 
 /// Why a link ended, as far as the runtime can tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,7 +93,7 @@ impl Cluster {
             Some(Ordering::Less) => return self.links.close(link),
             _ => {}
         }
-        if let Some(rejection) = self.rejection(&hello) {
+        if let Some(rejection) = self.rejection(now, &hello) {
             self.links.send_on(link, &Message::Rejected(rejection));
             return self.links.close(link);
         }
@@ -116,16 +116,33 @@ impl Cluster {
         }
     }
 
-    fn rejection(&self, hello: &Hello) -> Option<Rejection> {
+    fn rejection(&self, now: Duration, hello: &Hello) -> Option<Rejection> {
         let image = self.image().filter(|_| hello.cluster.is_some())?;
         if image.retired.contains(&hello.store) {
             return Some(Rejection::Retired);
         }
         let registered = image.node_of(hello.store).map(|node| image.members[&node].boot);
         let mut known = registered.iter().chain(self.remembered.get(&hello.store));
-        known
-            .any(|boot| boot.id != hello.boot.id && hello.boot.commits < boot.commits)
-            .then_some(Rejection::WentBack)
+        known.any(|boot| boot.id != hello.boot.id && hello.boot.commits < boot.commits).then(|| {
+            if self.links.hears(now, hello.store) { Rejection::Cloned } else { Rejection::WentBack }
+        })
+    }
+
+    /// A member that is removed hears no more from the quorum, so it is told.
+    pub(super) fn dismiss_retired(&mut self) {
+        let Some(image) = self.quorum.as_ref().map(|quorum| quorum.image()) else { return };
+        let stores =
+            self.links.peers().map(|peer| peer.store).filter(|store| image.retired.contains(store));
+        for store in stores.collect::<Vec<_>>() {
+            self.links.send(store, &Message::Rejected(Rejection::Retired));
+        }
+        if image.retired.contains(&self.identity.store) {
+            self.retire();
+        }
+    }
+
+    pub(super) fn retire(&mut self) {
+        self.fail("this node was removed from the cluster, or its id went to another data folder; to use the gateway again, move this folder aside and join with a blank one".to_owned());
     }
 
     /// Notes how far a member's store has come.

@@ -31,9 +31,21 @@ pub struct Member {
     /// False once that run has left or gone silent. Only live members lead or are in sync.
     pub is_live: bool,
     pub is_voter: bool,
+    /// It votes, and holds no partitions.
+    pub is_witness: bool,
+    pub standing: Standing,
     pub endpoints: Endpoints,
     /// The highest format level that it reads.
     pub format_level: u16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Standing {
+    Regular,
+    /// It is removed once its partitions and its vote have gone to others.
+    Leaving,
+    /// The cluster was recovered without it. It keeps its replicas, and gets no more until it is back.
+    WrittenOff,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,6 +70,14 @@ pub struct Partition {
     pub leader_epoch: i32,
     /// Rises with every change.
     pub version: u32,
+    pub moving: Option<Box<Moving>>,
+}
+
+/// While a partition moves, its replicas are the old ones and then those that are added.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Moving {
+    pub target: Nodes,
+    pub adding: Nodes,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -121,12 +141,18 @@ impl Image {
         self.members.get(&node).is_some_and(|member| member.is_live && member.boot.id == boot)
     }
 
+    /// The members that may be given partitions.
+    pub fn brokers(&self) -> impl Iterator<Item = NodeId> {
+        let takes = |member: &Member| !member.is_witness && member.standing == Standing::Regular;
+        self.members.iter().filter(move |(_, member)| takes(member)).map(|(&node, _)| node)
+    }
+
     pub fn voters(&self) -> usize {
         self.members.values().filter(|member| member.is_voter).count()
     }
 
     pub fn voters_wanted(&self) -> usize {
-        match self.members.len() {
+        match self.members.values().filter(|member| member.standing == Standing::Regular).count() {
             0..3 => 1,
             3..5 => 3,
             _ => 5,
@@ -200,6 +226,16 @@ impl Topic {
 }
 
 impl Partition {
+    /// The replicas that it will have when any move is done.
+    pub fn target(&self) -> &Nodes {
+        self.moving.as_ref().map_or(&self.replicas, |moving| &moving.target)
+    }
+
+    /// Whether `node` holds every acknowledged record.
+    pub fn is_complete_on(&self, node: NodeId) -> bool {
+        self.in_sync.contains(&node) || self.eligible.contains(&node)
+    }
+
     /// Whether `node` is the only replica that may be elected.
     pub fn depends_on(&self, node: NodeId) -> bool {
         self.in_sync.iter().chain(&self.eligible).eq([&node])

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::image::{Image, Member};
+use super::image::{Image, Member, Standing};
 use super::metadata_log::MetadataLog;
 use super::notes::{self, Identity};
 use super::{Cluster, Quorum};
@@ -95,6 +95,8 @@ impl Cluster {
             node: self.identity.node,
             store: self.identity.store,
             predecessor: self.identity.predecessor,
+            is_intact: self.doubt.is_some_and(|doubt| !doubt.lost_writes),
+            is_witness: self.settings.is_witness,
             endpoints: self.endpoints.clone(),
             format_level: FORMAT_LEVEL,
             only_asking: joining.identity_written.is_none(),
@@ -112,13 +114,15 @@ impl Cluster {
             }
             Ok(_) => {}
             Err(refusal) if refusal.code == ErrorCode::REQUEST_TIMED_OUT.0 => {}
-            Err(refusal)
-                if refusal.code == ErrorCode::DUPLICATE_BROKER_REGISTRATION.0
-                    && (self.identity.predecessor.is_some()
-                        || now
-                            < *joining.duplicate_since.get_or_insert(now) + DUPLICATE_PATIENCE) => {
+            Err(refusal) => {
+                let is_reborn = self.identity.predecessor.is_some();
+                let patience = DUPLICATE_PATIENCE * if is_reborn { 5 } else { 1 };
+                if refusal.code != ErrorCode::DUPLICATE_BROKER_REGISTRATION.0
+                    || now >= *joining.duplicate_since.get_or_insert(now) + patience
+                {
+                    self.fail(format!("cannot join the cluster: {}", refusal.message));
+                }
             }
-            Err(refusal) => self.fail(format!("cannot join the cluster: {}", refusal.message)),
         }
     }
 
@@ -133,6 +137,8 @@ impl Cluster {
             boot: Boot::default(),
             is_live: false,
             is_voter: true,
+            is_witness: self.settings.is_witness,
+            standing: Standing::Regular,
             endpoints: self.endpoints.clone(),
             format_level: FORMAT_LEVEL,
         };

@@ -167,6 +167,12 @@ impl Links {
         self.outputs.push(LinkOutput::Send { link, lane: Lane::Control, frame });
     }
 
+    /// Whether a store has a link, and has not missed two pings on it.
+    pub fn hears(&self, now: Duration, store: StoreId) -> bool {
+        let link = self.by_store.get(&store).and_then(|link| self.links.get(link));
+        link.is_some_and(|link| now < link.heard_at + SILENCE_MAX * 5 / 8)
+    }
+
     /// False if the link is closed already.
     pub fn heard(&mut self, now: Duration, link: LinkId) -> bool {
         self.links.get_mut(&link).map(|link| link.heard_at = now).is_some()

@@ -1,8 +1,7 @@
-//! The controller's decisions on nodes: who joins, who is live, and who votes.
+//! The controller's decisions on nodes: who joins, who is live, and what follows for partitions.
 
 use super::draft::Draft;
-use super::election::default_min_in_sync;
-use super::image::Member;
+use super::image::{Member, Standing};
 use super::placement::{Placement, default_factor};
 use crate::wire::ids::{NodeId, StoreId};
 use crate::wire::kafka::ErrorCode;
@@ -29,7 +28,8 @@ impl Draft {
         let next_id =
             || image.members.keys().next_back().map_or(1, |last| last.0.saturating_add(1));
         let node = applicant.node.unwrap_or_else(|| NodeId(next_id()));
-        match image.members.get(&node) {
+        let old = image.members.get(&node).cloned();
+        match &old {
             Some(old) => self.check_replacement(node, old, applicant)?,
             None if image.members.len() >= MEMBERS_MAX => {
                 let message = format!(
@@ -43,12 +43,19 @@ impl Draft {
             return Ok(());
         }
         // The new store holds nothing that counts, unless no better copy exists.
-        self.edit_partitions(|_, _, partition| partition.distrust(node));
+        if !(applicant.is_intact && applicant.predecessor == old.as_ref().map(|old| old.store)) {
+            self.edit_partitions(|_, _, partition| partition.distrust(node));
+        }
         let member = Member {
             store: applicant.store,
             boot: Boot::default(),
             is_live: false,
             is_voter: false,
+            is_witness: applicant.is_witness,
+            standing: old
+                .map(|old| old.standing)
+                .filter(|&it| it == Standing::Leaving)
+                .unwrap_or(Standing::Regular),
             endpoints: applicant.endpoints.clone(),
             format_level: applicant.format_level,
         };
@@ -70,11 +77,18 @@ impl Draft {
                 "node id {node} is in use by a running member; give this node another node.id, or none"
             ));
         }
+        if applicant.is_witness
+            && self.image.partitions().any(|(.., it)| it.replicas.contains(&node))
+        {
+            return duplicate(format!(
+                "node id {node} belongs to a broker with partitions; give the witness another node.id"
+            ));
+        }
         let only_copy =
             self.image.partitions().find(|(_, _, partition)| partition.depends_on(node));
         match only_copy {
             Some((log, ..)) if applicant.predecessor != Some(old.store) => duplicate(format!(
-                "node id {node} belongs to a member that is down and holds the only complete copy of {}; start that member again, or give this node another node.id",
+                "node id {node} belongs to a member that is down and holds the only complete copy of {}; start that member again, delete that topic, or give this node another node.id",
                 self.image.describe(log)
             )),
             _ => Ok(()),
@@ -138,53 +152,26 @@ impl Draft {
         {
             partition.add_to_sync(node);
         }
-        let may_succeed = |node: &NodeId| {
-            self.image.is_live(*node)
-                && partition.in_sync.iter().chain(&partition.eligible).any(|other| other == node)
-        };
+        let may_succeed =
+            |&node: &NodeId| self.image.is_live(node) && partition.is_complete_on(node);
         if let Some(successor) = change.successor.filter(may_succeed) {
             partition.hand_to(Some(successor));
         }
-        // A topic that has gained replicas takes its new minimum once they are in sync.
-        if partition.in_sync.len() == partition.replicas.len() {
-            let factor = partition.replicas.len();
-            let wanted = topic.settings.min_in_sync().unwrap_or(default_min_in_sync(factor));
-            partition.min_in_sync = partition.min_in_sync.max(wanted.min(factor as u8));
-        }
+        partition.advance(topic);
         self.set_partition(change.log, partition);
-    }
-
-    /// One step towards 1, 3 or 5 voters. `has_caught_up` says who may be promoted.
-    pub fn adjust_voters(&mut self, controller: NodeId, has_caught_up: impl Fn(StoreId) -> bool) {
-        let members = &self.image.members;
-        let (voters, wanted) = (self.image.voters(), self.image.voters_wanted());
-        let ready = members.iter().filter(|(_, member)| {
-            !member.is_voter && member.is_live && has_caught_up(member.store)
-        });
-        let ready: Vec<NodeId> = ready.map(|(&node, _)| node).collect();
-        // An even number of voters survives no more than one fewer, so it is only passed through.
-        let reaches_odd = ready.len() > voters % 2;
-        if voters < wanted && reaches_odd {
-            self.edit_member(ready[0], |member| member.is_voter = true);
-        } else if voters > wanted {
-            let others =
-                members.iter().filter(|&(&node, member)| member.is_voter && node != controller);
-            if let Some((&node, _)) = others.min_by_key(|(_, member)| member.is_live) {
-                self.edit_member(node, |member| member.is_voter = false);
-            }
-        }
     }
 
     /// Gives topics that took the default replication factor the replicas that it now calls for.
     pub fn widen_default_topics(&mut self) {
-        let factor = default_factor(self.image.members.len());
+        let factor = default_factor(self.image.brokers().count());
         let mut placement = None;
         self.edit_partitions(|image, topic, partition| {
             let has_room =
-                |node: &NodeId| image.is_live(*node) && !partition.replicas.contains(node);
+                |node: NodeId| image.is_live(node) && !partition.replicas.contains(&node);
             if topic.follows_default_factor
                 && partition.replicas.len() < factor
-                && image.members.keys().any(has_room)
+                && partition.moving.is_none()
+                && image.brokers().any(has_room)
             {
                 placement
                     .get_or_insert_with(|| Placement::of(image))
@@ -196,7 +183,7 @@ impl Draft {
     /// Hands partitions back to their preferred leaders, of those that `is_steady`.
     pub fn restore_leaders(&mut self, is_steady: impl Fn(NodeId) -> bool) {
         self.edit_partitions(|_, _, partition| {
-            let preferred = partition.replicas.first().copied();
+            let preferred = partition.target().first().copied();
             if preferred != partition.leader
                 && preferred
                     .is_some_and(|node| partition.in_sync.contains(&node) && is_steady(node))

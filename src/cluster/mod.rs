@@ -14,7 +14,9 @@ mod joining;
 mod links;
 mod members;
 mod metadata_log;
+mod moves;
 mod notes;
+mod orders;
 mod placement;
 mod quorum;
 mod raft_wire;
@@ -22,13 +24,14 @@ mod rebirth;
 mod session;
 mod topic_settings;
 mod topics;
+mod voters;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use calls::CallId;
 pub use handshake::Closure;
-pub use image::{Image, Partition, Topic, Touched};
+pub use image::{Image, Member, Partition, Standing, Topic, Touched};
 pub use links::{Lane, LinkId, LinkOutput, Links};
 pub use notes::Doubt;
 pub use rebirth::EPOCH_LEAP;
@@ -57,6 +60,7 @@ const RELAY_TIMEOUT: Duration = Duration::from_secs(3);
 #[derive(Clone, Debug, Default)]
 pub struct ClusterSettings {
     pub node_id: Option<NodeId>,
+    pub is_witness: bool,
     /// Whether the node has a secret, and so can have peers.
     pub has_secret: bool,
     /// Whether a blank store may start a new cluster.
@@ -96,6 +100,7 @@ pub struct Cluster {
     tick_at: Duration,
     trusts_ticks_at: Duration,
     complain_at: Duration,
+    clone_since: Option<Duration>,
     failure: Option<String>,
 }
 
@@ -164,6 +169,7 @@ impl Cluster {
             tick_at: now,
             trusts_ticks_at: now,
             complain_at: now,
+            clone_since: None,
             failure: None,
             rng,
         };
@@ -317,12 +323,16 @@ impl Cluster {
         };
         match message {
             Message::Raft(message) => {
-                let is_reply = matches!(message.kind, RaftKind::HeartbeatReply | RaftKind::AppendReply);
-                if is_reply && let Some((controller, node)) = self.controller.as_mut().zip(quorum.image().node_of(from)) {
+                let is_reply =
+                    matches!(message.kind, RaftKind::HeartbeatReply | RaftKind::AppendReply);
+                if is_reply
+                    && let Some((controller, node)) =
+                        self.controller.as_mut().zip(quorum.image().node_of(from))
+                {
                     controller.heard_from(node);
                 }
                 if !quorum.receive(from, message) {
- self.went_back(logs);
+                    self.went_back(logs);
                 }
             }
             Message::Call { id, request } => {
@@ -333,11 +343,12 @@ impl Cluster {
                     controller.enqueue(caller, request);
                 }
             }
-            Message::Answer { id, index, outcome } => self.calls.answered(CallId(id), index, outcome),
+            Message::Answer { id, index, outcome } => {
+                self.calls.answered(CallId(id), index, outcome)
+            }
             Message::Rejected(Rejection::WentBack) => self.went_back(logs),
-            Message::Rejected(Rejection::Retired) => self.fail(
-                "the cluster has given this node's id to another data folder; move this folder aside and join with a blank one".to_owned(),
-            ),
+            Message::Rejected(Rejection::Retired) => self.retire(),
+            Message::Rejected(Rejection::Cloned) => self.called_a_clone(now),
             Message::Welcome(_) | Message::Ping { .. } | Message::Replica(_) => {}
         }
     }
@@ -359,6 +370,9 @@ impl Cluster {
         self.send_calls(now);
         self.drive_controller(now, logs);
         self.finish_calls(now);
+        if self.touched.everything {
+            self.dismiss_retired();
+        }
         News {
             touched: std::mem::take(&mut self.touched),
             peers_changed: std::mem::take(&mut self.peers_changed),
@@ -389,13 +403,23 @@ impl Cluster {
             if quorum.leader().is_some() && quorum.image().members.len() > 1 {
                 return;
             }
+            if self.leaderless_since.is_some_and(|since| now >= since + 3 * CUT_OFF_AFTER)
+                && now >= self.complain_at
+            {
+                self.complain_at = now + handshake::COMPLAIN_EVERY;
+                log::warn!(
+                    "no controller is in reach, so elections and topic changes wait; start a majority of the voters, or see `pipit cluster recover`"
+                );
+            }
             // The voters may know this node only by an address that it no longer has.
-            let voters = quorum
+            // After a while it tries the rest too, since the voters may have changed.
+            let tries_all = self.leaderless_since.is_some_and(|since| now >= since + CUT_OFF_AFTER);
+            let others = quorum
                 .image()
                 .members
                 .values()
-                .filter(|member| member.is_voter && member.store != self.identity.store);
-            voters.for_each(|member| {
+                .filter(|member| member.store != self.identity.store);
+            others.filter(|member| member.is_voter || tries_all).for_each(|member| {
                 self.links.want_store(now, member.store, &member.endpoints.peer)
             });
         }
@@ -511,6 +535,14 @@ fn check_fit(
     {
         return Err(format!(
             "the data folder has the newer format level {level}, and this build reads up to {FORMAT_LEVEL}; upgrade pipit"
+        ));
+    }
+    let member = image.zip(stored_id).and_then(|(image, node)| image.members.get(&node));
+    if let Some(was) =
+        member.map(|member| member.is_witness).filter(|&was| was != settings.is_witness)
+    {
+        return Err(format!(
+            "the data folder was made with node.witness = {was}; keep that, or remove the node from its cluster and join with a blank folder"
         ));
     }
     let has_peers = image.map_or(identity.is_some(), |image| image.members.len() > 1);

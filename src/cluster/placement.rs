@@ -3,19 +3,19 @@
 use std::collections::BTreeMap;
 
 use super::image::Image;
-use crate::wire::ids::NodeId;
+use crate::wire::ids::{LogId, NodeId};
 use crate::wire::peer::Nodes;
 
 pub fn default_partitions(brokers: usize) -> usize {
     match brokers {
-        0..6 => 2 * brokers,
+        0..6 => 2 * brokers.max(1),
         6..=12 => 12,
         _ => brokers,
     }
 }
 
 pub fn default_factor(brokers: usize) -> usize {
-    brokers.min(3)
+    brokers.clamp(1, 3)
 }
 
 #[derive(Clone, Copy, Default)]
@@ -28,17 +28,15 @@ struct Load {
 
 /// What each broker holds, kept up to date as partitions are placed. Internal topics are left out:
 /// they are small, and must not push the topics that users see out of balance.
+#[derive(Clone)]
 pub struct Placement(BTreeMap<NodeId, Load>);
 
 impl Placement {
     pub fn of(image: &Image) -> Self {
-        let members = image
-            .members
-            .iter()
-            .map(|(&node, member)| (node, Load { is_down: !member.is_live, ..Load::default() }));
-        let mut placement = Self(members.collect());
+        let load = |node| (node, Load { is_down: !image.is_live(node), ..Load::default() });
+        let mut placement = Self(image.brokers().map(load).collect());
         for (_, _, partition) in image.partitions().filter(|(_, topic, _)| !topic.is_internal()) {
-            placement.count(&partition.replicas);
+            placement.count(partition.target());
         }
         placement
     }
@@ -56,9 +54,34 @@ impl Placement {
         }
     }
 
-    /// The broker with the most replicas, and their number.
-    pub fn fullest(&self) -> Option<(NodeId, usize)> {
-        self.0.iter().map(|(&node, load)| (node, load.replicas)).max_by_key(|&(_, count)| count)
+    /// Keeps the counts true while `edit` changes a partition's replicas.
+    pub fn edit(&mut self, replicas: &mut Nodes, edit: impl FnOnce(&Self, &mut Nodes)) {
+        for (rank, node) in replicas.iter().enumerate() {
+            if let Some(load) = self.0.get_mut(node) {
+                load.replicas = load.replicas.saturating_sub(1);
+                load.leaders = load.leaders.saturating_sub(usize::from(rank == 0));
+            }
+        }
+        edit(self, replicas);
+        self.count(replicas);
+    }
+
+    pub fn replicas_on(&self, node: NodeId) -> usize {
+        self.0.get(&node).map_or(0, |load| load.replicas)
+    }
+
+    /// One that is down only if there is no other.
+    pub fn emptiest_besides(&self, taken: &[NodeId]) -> Option<NodeId> {
+        let others = self.0.iter().filter(|(node, _)| !taken.contains(node));
+        others.min_by_key(|(_, load)| (load.is_down, load.replicas)).map(|(&node, _)| node)
+    }
+
+    /// Of the brokers that hold more than `before`, the one with the most replicas, and their number.
+    pub fn fullest_since(&self, before: &Self) -> Option<(NodeId, usize)> {
+        let counts = self.0.iter().map(|(&node, load)| (node, load.replicas));
+        counts
+            .filter(|&(node, count)| count > before.replicas_on(node))
+            .max_by_key(|&(_, count)| count)
     }
 
     /// `factor` is at most the number of brokers. Those that are down are used only if it needs them.
@@ -91,26 +114,81 @@ impl Placement {
     /// Adds the emptiest live brokers until there are `factor` replicas, and lets the one that
     /// leads least be preferred.
     pub fn widen(&mut self, replicas: &mut Nodes, factor: usize) {
-        for (rank, node) in replicas.iter().enumerate() {
-            if let Some(load) = self.0.get_mut(node) {
-                load.replicas = load.replicas.saturating_sub(1);
-                load.leaders = load.leaders.saturating_sub(usize::from(rank == 0));
+        self.edit(replicas, |placement, replicas| {
+            while replicas.len() < factor
+                && let Some(node) =
+                    placement.emptiest_besides(replicas).filter(|&node| placement.is_up(node))
+            {
+                let _ = replicas.push(node);
             }
-        }
-        let mut others: Vec<_> = self
-            .0
-            .iter()
-            .filter(|(node, load)| !load.is_down && !replicas.contains(node))
-            .collect();
-        others.sort_by_key(|(_, load)| load.replicas);
-        replicas.extend(
-            others.into_iter().map(|(&node, _)| node).take(factor.saturating_sub(replicas.len())),
-        );
+            placement.prefer_least_leading(replicas);
+        });
+    }
+
+    fn is_up(&self, node: NodeId) -> bool {
+        self.0.get(&node).is_some_and(|load| !load.is_down)
+    }
+
+    fn prefer_least_leading(&self, replicas: &mut Nodes) {
         let leaders_of =
             |rank: &usize| self.0.get(&replicas[*rank]).map_or(usize::MAX, |load| load.leaders);
         let preferred = (0..replicas.len()).min_by_key(leaders_of).unwrap_or(0);
         replicas.rotate_left(preferred);
-        self.count(replicas);
+    }
+
+    /// New replicas for few partitions, so that the live brokers hold equally many, give or take
+    /// one, and lead nearly so.
+    pub fn rebalance(mut self, image: &Image) -> Vec<(LogId, Nodes)> {
+        let topics = image.topics().filter(|(_, topic)| !topic.is_internal());
+        let mut topics: Vec<Vec<(LogId, Nodes)>> = topics
+            .map(|(id, topic)| {
+                topic.logs(id).zip(topic.partitions.iter().map(|it| it.target().clone())).collect()
+            })
+            .collect();
+        // The first moves are those that also even out their own topic.
+        for least_gap in [1, 0, isize::MIN] {
+            while topics.iter_mut().map(|topic| self.level(topic, least_gap)).sum::<usize>() > 0 {}
+        }
+        let mut all: Vec<(LogId, Nodes)> = topics.into_iter().flatten().collect();
+        let mut is_settled = false;
+        while !std::mem::replace(&mut is_settled, true) {
+            for (_, replicas) in &mut all {
+                let preferred = replicas.first().copied();
+                self.edit(replicas, Self::prefer_least_leading);
+                is_settled &= preferred == replicas.first().copied();
+            }
+        }
+        all.retain(|(log, target)| image.partition(*log).is_some_and(|it| it.target() != target));
+        all
+    }
+
+    /// Moves replicas of one topic from fuller brokers to emptier ones, and says how many.
+    fn level(&mut self, topic: &mut [(LogId, Nodes)], least_gap: isize) -> usize {
+        let mut own = Self(self.0.keys().map(|&node| (node, Load::default())).collect());
+        topic.iter().for_each(|(_, replicas)| own.count(replicas));
+        let up = self.0.values().filter(|load| !load.is_down).map(|load| load.replicas);
+        let (share, mut moved) = (up.clone().sum::<usize>() / up.count().max(1), 0);
+        for (_, replicas) in topic {
+            let givers = replicas.iter().enumerate().filter(|&(_, &node)| self.is_up(node));
+            let fullest = givers.max_by_key(|&(_, &node)| self.replicas_on(node));
+            let Some((rank, &from)) = fullest.filter(|&(_, &node)| self.replicas_on(node) > share)
+            else {
+                continue;
+            };
+            let Some(to) = self.emptiest_besides(replicas).filter(|&node| self.is_up(node)) else {
+                continue;
+            };
+            let gap = own.replicas_on(from) as isize - own.replicas_on(to) as isize - 1;
+            if self.replicas_on(from) > self.replicas_on(to) + 1
+                && self.replicas_on(to) <= share
+                && gap >= least_gap
+            {
+                own.edit(&mut replicas.clone(), |_, replicas| replicas[rank] = to);
+                self.edit(replicas, |_, replicas| replicas[rank] = to);
+                moved += 1;
+            }
+        }
+        moved
     }
 }
 

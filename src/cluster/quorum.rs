@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use raft::eraftpb::{ConfChange, ConfChangeType, ConfState, Message, MessageType};
 use raft::{RawNode, SnapshotStatus, StateRole};
 
-use super::image::{Change, Image, Touched};
+use super::image::{Change, Image, Standing, Touched};
 use super::metadata_log::{MetadataLog, membership};
 use super::notes::Vote;
 use super::raft_wire;
@@ -117,13 +117,14 @@ impl Quorum {
         self.applied() == self.node.raft.raft_log.last_index()
     }
 
+    /// On the leader: the last entry that a member is known to hold.
+    pub fn matched(&self, store: StoreId) -> u64 {
+        self.node.raft.prs().get(store.0).map_or(0, |progress| progress.matched)
+    }
+
     /// On the leader: whether a member holds all but perhaps the latest entries.
     pub fn has_caught_up(&self, store: StoreId) -> bool {
-        self.node
-            .raft
-            .prs()
-            .get(store.0)
-            .is_some_and(|progress| progress.matched + 2 >= self.applied())
+        self.matched(store) + 2 >= self.applied()
     }
 
     pub fn tick(&mut self) {
@@ -182,15 +183,14 @@ impl Quorum {
 
     /// Asks another live voter to lead. False if there is none.
     pub fn hand_over(&mut self) -> bool {
-        let raft = &self.node.raft;
         let others = self
             .image()
             .members
             .values()
-            .filter(|member| member.is_voter && member.is_live && member.store.0 != raft.id);
+            .filter(|it| it.is_voter && it.is_live && it.store.0 != self.node.raft.id);
         let best = others
-            .map(|member| member.store.0)
-            .max_by_key(|&store| raft.prs().get(store).map(|progress| progress.matched));
+            .max_by_key(|it| (it.standing == Standing::Regular, self.matched(it.store)))
+            .map(|it| it.store.0);
         best.inspect(|&store| self.node.transfer_leader(store)).is_some()
     }
 

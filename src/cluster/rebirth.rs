@@ -5,17 +5,21 @@
 //! its records stay, to be checked like any follower's.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use super::Cluster;
 use super::draft::Draft;
-use super::image::Image;
+use super::image::{Image, Standing};
 use super::joining::Joining;
 use super::notes::{self, Doubt, Identity};
 use crate::store::Logs;
 use crate::wire::ids::NodeId;
-use crate::wire::peer::{Snapshot, encode};
+use crate::wire::kafka::ErrorCode;
+use crate::wire::manage::Plan;
+use crate::wire::peer::{Done, Nodes, Outcome, Refusal, Snapshot, encode};
 
 const KNOWN_MEMBERS_MAX: usize = 32;
+const CLONE_PATIENCE: Duration = Duration::from_secs(5);
 /// Leader epochs move at least this far ahead in a new incarnation, past any that the old one used.
 pub const EPOCH_LEAP: i32 = 1 << 16;
 /// The same for the quorum's term and index.
@@ -64,8 +68,68 @@ impl Cluster {
         self.start_over(logs);
     }
 
+    /// Carries on without the quorum, with this node and those that it has links to.
+    pub fn recover(&mut self, now: Duration, only_asking: bool, logs: &mut Logs) -> Outcome {
+        let latest = self.quorum.as_ref().map(|quorum| quorum.latest_image());
+        let Some((me, image)) = self.identity.node.zip(latest).filter(|_| self.is_cut_off(now))
+        else {
+            let message = "this node is in touch with a controller, or was a moment ago, so the cluster needs no recovery; `pipit cluster remove` drops a node that is gone for good";
+            return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
+        };
+        let is_here = |node: NodeId| {
+            node == me
+                || image.members.get(&node).is_some_and(|it| self.links.to(it.store).is_some())
+        };
+        let (mut draft, mut counts) = (Draft::new(&image), [0; 3]);
+        draft.edit_partitions(|_, _, partition| {
+            let present: Nodes =
+                partition.replicas.iter().copied().filter(|&node| is_here(node)).collect();
+            let complete: Nodes =
+                present.iter().copied().filter(|&node| partition.is_complete_on(node)).collect();
+            counts[usize::from(complete.is_empty()) + usize::from(present.is_empty())] += 1;
+            if !present.is_empty() {
+                (partition.in_sync, partition.min_in_sync) = (Nodes::new(), 1);
+                partition.eligible = if complete.is_empty() { present } else { complete };
+            }
+        });
+        let absent: Vec<NodeId> =
+            image.members.keys().copied().filter(|&node| !is_here(node)).collect();
+        let names = absent.iter().map(NodeId::to_string).collect::<Vec<_>>().join(", ");
+        let [whole, stale, gone] = counts;
+        let notes = vec![
+            format!("node {me} takes over the cluster, without these nodes: {names}"),
+            format!("partitions in sync here when the quorum was lost: {whole}; what the others took after that may be lost"),
+            format!("partitions that had fallen behind here: {stale}; their latest records may be lost"),
+            format!("partitions with no copy here: {gone}; they stay offline until a node that holds them returns"),
+            "nodes that are only out of reach may run on and take writes; when they return, those records are set aside".to_owned(),
+        ];
+        if !only_asking {
+            log::warn!("recovering the cluster without these nodes: {names}");
+            for node in absent {
+                draft.edit_member(node, |member| {
+                    member.standing = if member.standing == Standing::Leaving {
+                        member.standing
+                    } else {
+                        Standing::WrittenOff
+                    }
+                });
+            }
+            draft.edit_member(me, |member| member.standing = Standing::Regular);
+            self.begin_incarnation(me, draft, logs);
+        }
+        Ok(Done::Plan(Plan { moves: Vec::new(), notes }))
+    }
+
+    /// A card that was swapped a moment ago looks like a clone until its old link falls silent.
+    pub(super) fn called_a_clone(&mut self, now: Duration) {
+        self.clone_since.take_if(|since| now >= *since + 4 * CLONE_PATIENCE);
+        if now >= *self.clone_since.get_or_insert(now) + CLONE_PATIENCE {
+            self.fail("this data folder is a clone of a node that is running; start this node on a blank folder, with a node.id of its own or none".to_owned());
+        }
+    }
+
     /// Makes `draft` the metadata, with this node as its only voter and nobody live.
-    pub(super) fn begin_incarnation(&mut self, me: NodeId, mut draft: Draft, logs: &mut Logs) {
+    fn begin_incarnation(&mut self, me: NodeId, mut draft: Draft, logs: &mut Logs) {
         let Some(quorum) = self.quorum.take() else { return };
         let nodes: Vec<NodeId> = draft.image.members.keys().copied().collect();
         draft.fence(&nodes);

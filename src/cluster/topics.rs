@@ -7,7 +7,7 @@ use super::election::default_min_in_sync;
 use super::image::{Change, Partition, Topic};
 use super::placement::{Placement, default_factor, default_partitions};
 use super::topic_settings::TopicSettings;
-use crate::wire::ids::TopicId;
+use crate::wire::ids::{NodeId, TopicId};
 use crate::wire::kafka::{ErrorCode, OFFSETS_TOPIC};
 use crate::wire::peer::{Done, NewTopic, Nodes, Outcome, Refusal, TopicRef};
 
@@ -91,17 +91,14 @@ impl Draft {
             check_factor(factor, placement.brokers())?;
             placement.place(count, factor)
         } else {
-            self.check_assignments(&new.assignments)?;
+            self.check_assignments(&new.assignments, new.assignments[0].len())?;
             new.assignments.iter().for_each(|replicas| placement.count(replicas));
             new.assignments.clone()
         };
         if is_limited {
-            check_fullest(&placement, limits)?;
+            check_fullest(&Placement::of(&self.image), &placement, limits)?;
         }
-        let partition = |replicas: Nodes| {
-            let min_in_sync = settings.min_in_sync().unwrap_or(default_min_in_sync(replicas.len()));
-            Partition::new(replicas, min_in_sync, |node| self.image.is_live(node))
-        };
+        let partition = |replicas| self.new_partition(replicas, &settings);
         Ok(Topic {
             name: new.name.as_str().into(),
             follows_default_factor: new.factor.is_none() && new.assignments.is_empty(),
@@ -159,26 +156,86 @@ impl Draft {
         Ok(())
     }
 
-    fn check_assignments(&self, assignments: &[Nodes]) -> Result<(), Refusal> {
+    fn check_assignments(&self, assignments: &[Nodes], factor: usize) -> Result<(), Refusal> {
+        if assignments.iter().any(|replicas| replicas.len() != factor) {
+            let message =
+                format!("every partition needs the same number of replicas, here {factor}");
+            return Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message));
+        }
+        assignments.iter().try_for_each(|replicas| self.check_replicas(replicas, &[]))
+    }
+
+    /// `held_by` may stay, whatever their standing.
+    pub fn check_replicas(&self, replicas: &[NodeId], held_by: &[NodeId]) -> Result<(), Refusal> {
         let invalid =
             |message: String| Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message));
-        for replicas in assignments {
-            if !(1..=FACTOR_MAX).contains(&replicas.len()) || replicas.len() != assignments[0].len()
-            {
-                return invalid(format!(
-                    "every partition needs the same number of replicas, from 1 to {FACTOR_MAX}"
-                ));
+        if !(1..=FACTOR_MAX).contains(&replicas.len()) {
+            return invalid(format!("a partition has from 1 to {FACTOR_MAX} replicas"));
+        }
+        for (rank, node) in replicas.iter().enumerate() {
+            if !held_by.contains(node) && !self.image.brokers().any(|broker| broker == *node) {
+                return invalid(format!("the cluster has no broker {node} that takes partitions"));
             }
-            for (rank, node) in replicas.iter().enumerate() {
-                if !self.image.members.contains_key(node) {
-                    return invalid(format!("the cluster has no broker {node}"));
-                }
-                if replicas[..rank].contains(node) {
-                    return invalid(format!("broker {node} is named twice for one partition"));
-                }
+            if replicas[..rank].contains(node) {
+                return invalid(format!("broker {node} is named twice for one partition"));
             }
         }
         Ok(())
+    }
+
+    pub fn add_partitions(
+        &mut self,
+        name: &str,
+        count: usize,
+        assignments: Option<&[Nodes]>,
+        limits: &Limits,
+    ) -> Outcome {
+        let unknown =
+            || Refusal::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "there is no such topic");
+        let (id, old) = self.image.topic_named(name).ok_or_else(unknown)?;
+        let (had, factor) =
+            (old.partitions.len(), old.partitions.first().map_or(1, |it| it.target().len()));
+        if old.is_internal() {
+            return Err(Refusal::new(
+                ErrorCode::INVALID_REQUEST,
+                "groups would lose their offsets if that topic gained partitions",
+            ));
+        }
+        if count <= had {
+            let message = format!("the topic has {had} partitions, and can only be given more");
+            return Err(Refusal::new(ErrorCode::INVALID_PARTITIONS, message));
+        }
+        self.check_partition_total(count - had, count, limits)?;
+        let before = Placement::of(&self.image);
+        let mut placement = before.clone();
+        let assignments = match assignments {
+            Some(given) if given.len() != count - had => {
+                let message =
+                    format!("{} partitions are new, but {} are assigned", count - had, given.len());
+                return Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message));
+            }
+            Some(given) => {
+                self.check_assignments(given, factor)?;
+                given.iter().for_each(|replicas| placement.count(replicas));
+                given.to_vec()
+            }
+            None => {
+                check_factor(factor, placement.brokers())?;
+                placement.place(count - had, factor)
+            }
+        };
+        check_fullest(&before, &placement, limits)?;
+        let mut topic = old.clone();
+        topic.partitions.extend(
+            assignments.into_iter().map(|replicas| self.new_partition(replicas, &old.settings)),
+        );
+        self.apply(Change::Topic(id, Some(Arc::new(topic))));
+        Ok(Done::Nothing)
+    }
+
+    fn new_partition(&self, replicas: Nodes, settings: &TopicSettings) -> Partition {
+        let min_in_sync = settings.min_in_sync().unwrap_or(default_min_in_sync(replicas.len()));
+        Partition::new(replicas, min_in_sync, |node| self.image.is_live(node))
     }
 
     pub fn delete_topic(&mut self, which: &TopicRef) -> Outcome {
@@ -197,7 +254,7 @@ impl Draft {
     }
 }
 
-fn check_factor(factor: usize, brokers: usize) -> Result<(), Refusal> {
+pub fn check_factor(factor: usize, brokers: usize) -> Result<(), Refusal> {
     let message = if factor > brokers {
         format!(
             "{factor} replicas need {factor} brokers, and the cluster has {brokers}; use fewer replicas or add a broker"
@@ -210,8 +267,13 @@ fn check_factor(factor: usize, brokers: usize) -> Result<(), Refusal> {
     Err(Refusal::new(ErrorCode::INVALID_REPLICATION_FACTOR, message))
 }
 
-fn check_fullest(placement: &Placement, limits: &Limits) -> Result<(), Refusal> {
-    let Some((node, count)) = placement.fullest() else { return Ok(()) };
+/// A broker that is past a limit already may keep what it has.
+pub fn check_fullest(
+    before: &Placement,
+    after: &Placement,
+    limits: &Limits,
+) -> Result<(), Refusal> {
+    let Some((node, count)) = after.fullest_since(before) else { return Ok(()) };
     if count > limits.max_replicas_per_broker {
         let message = format!(
             "broker {node} would hold {count} partition replicas, above the limit of {} (limits.max_replicas_per_broker); use fewer partitions or add a broker",

@@ -56,6 +56,7 @@ macro_rules! settings {
 settings! {
     "node.id" => options.broker.cluster.node_id = |text| Ok(Some(NodeId(count(text, 0..=i32::MAX as u32)? as i32)));
     "node.data_dir" => options.data_dir = |text| if text.is_empty() { Err("give a folder".to_owned()) } else { Ok(text.into()) };
+    "node.witness" => options.broker.cluster.is_witness = switch;
     "kafka.listen" => options.kafka_listen = |text| values::listen_address(text, KAFKA_PORT);
     "kafka.advertise" => options.advertise = |text| remote_address(text, KAFKA_PORT).map(Some);
     "kafka.allow_anonymous" => allow_anonymous = switch;
@@ -67,6 +68,7 @@ settings! {
     };
     "cluster.listen" => options.peer_listen = |text| values::listen_address(text, PEER_PORT);
     "cluster.join" => options.broker.cluster.seeds = seeds;
+    "cluster.copy_rate" => options.broker.replicas.copy_bytes_per_second = copy_rate;
     "topics.auto_create" => options.broker.auto_create = switch;
     "topics.default_partitions" => options.broker.default_partitions = |text| count(text, ANY).map(Some);
     "storage.max_size" => options.store.max_size = max_size;
@@ -80,6 +82,14 @@ settings! {
     "limits.max_replicas_per_broker" => options.broker.cluster.limits.max_replicas_per_broker = |text| Ok(count(text, ANY)? as usize);
     "limits.max_partitions" => options.broker.cluster.limits.max_partitions = |text| Ok(count(text, 1..=100_000)? as usize);
     "log.level" => log_level = |text| text.parse().map_err(|_| "give error, warn, info or debug".to_owned());
+}
+
+fn copy_rate(text: &str) -> Parsed<u64> {
+    if text.eq_ignore_ascii_case("unlimited") {
+        return Ok(u64::MAX);
+    }
+    size(text.strip_suffix("/s").unwrap_or(text), 1 << 10..=1 << 40)
+        .map_err(|expected| format!("{expected}, or unlimited"))
 }
 
 fn max_size(text: &str) -> Parsed<MaxSize> {

@@ -49,7 +49,7 @@ pub fn load(
     let cluster = &mut options.broker.cluster;
     cluster.has_secret = options.secret.is_some();
     cluster.may_found = found || !cluster.has_secret;
-    if !cluster.has_secret && (found || !cluster.seeds.is_empty()) {
+    if !cluster.has_secret && (found || cluster.is_witness || !cluster.seeds.is_empty()) {
         return Err("a cluster needs a secret; make one with `pipit secret` and give it to every node as cluster.secret (PIPIT_CLUSTER_SECRET)".to_owned());
     }
     if !options.kafka_listen.ip().to_canonical().is_loopback() && !*allow_anonymous {

@@ -32,7 +32,7 @@ pub struct Leader {
 
 pub struct Progress {
     pub node: NodeId,
-    is_in_sync: bool,
+    pub is_in_sync: bool,
     pub flushed: i64,
     pub flushed_start: i64,
     /// `None` until its log is known to be a prefix of ours.

@@ -138,7 +138,12 @@ impl Replicas {
     }
 
     /// To be called after appending to a log that this node leads.
-    pub fn appended(&mut self, now: Duration, log: LogId) {
+    pub fn appended(&mut self, now: Duration, log: LogId, bytes: usize) {
+        let followers = self.appointed(log).map_or(&[][..], |leader| &leader.followers);
+        let copies = followers.iter().filter(|it| !it.is_in_sync && it.stream.is_some()).count();
+        if copies > 0 {
+            self.throttle.refund(bytes * copies, self.settings.copy_bytes_per_second);
+        }
         self.want_room();
         self.owe_followers(now, log);
     }
@@ -224,6 +229,11 @@ impl Replicas {
                     pieces.iter().for_each(|piece| self.send(context, node, id, piece, arrived))
                 }
                 Found::Disk(_) if is_reading => deferred.push(id),
+                Found::Disk(_)
+                    if self.is_copying(node, id) && !self.throttle.allows(context.now) =>
+                {
+                    self.try_later(context.now, node, id)
+                }
                 Found::Disk(read) => {
                     self.peers.entry(node).and_modify(|peer| peer.is_reading = true);
                     self.reads.push((Recipient::Follower(node), read));
@@ -234,6 +244,11 @@ impl Replicas {
         if let Some(peer) = self.peers.get_mut(&node) {
             peer.awaiting_disk.extend(deferred);
         }
+    }
+
+    fn is_copying(&self, node: NodeId, log: LogId) -> bool {
+        let mut followers = self.appointed(log).into_iter().flat_map(|leader| &leader.followers);
+        followers.any(|follower| follower.node == node && !follower.is_in_sync)
     }
 
     fn try_later(&mut self, now: Duration, node: NodeId, log: LogId) {
@@ -333,6 +348,13 @@ impl Replicas {
         peer.owed.append(&mut peer.awaiting_disk);
         match result {
             Ok(chunk) if is_current && !chunk.batches.is_empty() => {
+                if self.is_copying(node, read.log) {
+                    self.throttle.spend(
+                        context.now,
+                        chunk.batches.len(),
+                        self.settings.copy_bytes_per_second,
+                    );
+                }
                 self.send(context, node, read.log, &chunk.batches, read.arrived())
             }
             _ if is_current => self.try_later(context.now, node, read.log),

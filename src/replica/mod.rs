@@ -11,6 +11,7 @@ mod leading;
 mod repair;
 mod retention;
 mod room;
+mod throttle;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
@@ -30,11 +31,16 @@ pub struct Settings {
     pub when_full: WhenFull,
     /// How often to look for records to expire or compact.
     pub upkeep_interval: Duration,
+    pub copy_bytes_per_second: u64,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { when_full: WhenFull::default(), upkeep_interval: Duration::from_secs(30) }
+        Self {
+            when_full: WhenFull::default(),
+            upkeep_interval: Duration::from_secs(30),
+            copy_bytes_per_second: 4 << 20,
+        }
     }
 }
 
@@ -98,6 +104,7 @@ pub struct Replicas {
     unverified: BTreeSet<LogId>,
     room: room::Room,
     repairs: repair::Repairs,
+    throttle: throttle::Throttle,
     /// Logs whose watermark or role has changed, for the broker to take.
     pub changed: BTreeSet<LogId>,
     /// Changes for the broker to send to the controller.

@@ -98,7 +98,7 @@ impl Node {
                     return Err(failure.to_owned());
                 } else if broker.cluster().has_left() {
                     return Ok(());
-                } else if let Some(on_ready) = on_ready.take_if(|_| broker.cluster().is_ready()) {
+                } else if let Some(on_ready) = on_ready.take_if(|_| broker.is_ready()) {
                     on_ready(&broker);
                 }
             }

@@ -4,5 +4,6 @@ pub mod batch;
 pub mod compression;
 pub mod ids;
 pub mod kafka;
+pub mod manage;
 pub mod peer;
 pub mod records;

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::ids::{LogId, NodeId, StoreId, TopicId};
+use super::manage::{Order, Plan};
 
 /// Covers the framing and the hello alone. Everything after that follows the format level.
 pub const PROTOCOL_VERSION: u16 = 1;
@@ -99,6 +100,8 @@ pub enum Rejection {
     WentBack,
     /// The cluster has removed the store, or given its node id to another.
     Retired,
+    /// It went back, and another run of the same store is in touch.
+    Cloned,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -169,6 +172,27 @@ pub enum Request {
     },
     CreateTopic(Box<NewTopic>),
     DeleteTopic(TopicRef),
+    /// `count` is the new total. If `assignments` is given, it names each new partition's replicas.
+    AddPartitions {
+        topic: String,
+        count: u32,
+        assignments: Option<Vec<Nodes>>,
+        only_asking: bool,
+    },
+    /// Each with its new replicas, or `None` to cancel its move.
+    Reassign {
+        moves: Vec<(LogId, Option<Nodes>)>,
+        may_change_factor: bool,
+    },
+    Elect {
+        logs: Vec<LogId>,
+        is_unclean: bool,
+    },
+    Manage {
+        order: Order,
+        only_asking: bool,
+    },
+    DescribeQuorum,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -176,8 +200,11 @@ pub struct Applicant {
     /// `None` lets the cluster choose.
     pub node: Option<NodeId>,
     pub store: StoreId,
-    /// The store that this card was before it was found to have lost writes.
+    /// The store that this card was before it started over.
     pub predecessor: Option<StoreId>,
+    /// It still holds all that its predecessor flushed.
+    pub is_intact: bool,
+    pub is_witness: bool,
     pub endpoints: Endpoints,
     pub format_level: u16,
     /// Asks whether it would be admitted, so that a refusal finds its card still blank.
@@ -220,7 +247,22 @@ pub type Outcome = Result<Done, Refusal>;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Done {
     Nothing,
-    Topic { id: TopicId, name: String, partitions: u32, factor: u16 },
+    Topic {
+        id: TopicId,
+        name: String,
+        partitions: u32,
+        factor: u16,
+    },
+    /// For each partition of a request, why nothing was done if nothing was.
+    Each(Vec<(LogId, Option<Refusal>)>),
+    Plan(Plan),
+    /// With the last entry that each member holds, and how many milliseconds ago it was heard.
+    Quorum {
+        leader: NodeId,
+        term: u64,
+        commit: u64,
+        members: Vec<(NodeId, u64, u32)>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -100,7 +100,7 @@ macro_rules! apis {
 
         #[test]
         fn no_api_is_left_out() {
-            assert_eq!(ApiKey::ALL, [$(ApiKey::$api),*]);
+            assert_eq!(ApiKey::ALL, [$(ApiKey::$api,)* ApiKey::Manage]);
         }
     };
     (@check $api:ident, $message:ident) => {
@@ -135,9 +135,15 @@ apis! {
     alter_configs: AlterConfigs, AlterConfigsRequest, AlterConfigsResponse;
     create_partitions: CreatePartitions, CreatePartitionsRequest, CreatePartitionsResponse;
     delete_groups: DeleteGroups, DeleteGroupsRequest, DeleteGroupsResponse;
+    elect_leaders: ElectLeaders, ElectLeadersRequest, ElectLeadersResponse;
     incremental_alter_configs: IncrementalAlterConfigs,
         IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse;
+    alter_partition_reassignments: AlterPartitionReassignments,
+        AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse;
+    list_partition_reassignments: ListPartitionReassignments,
+        ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse;
     offset_delete: OffsetDelete, OffsetDeleteRequest, OffsetDeleteResponse;
+    describe_quorum: DescribeQuorum, DescribeQuorumRequest, DescribeQuorumResponse;
     describe_cluster: DescribeCluster, DescribeClusterRequest, DescribeClusterResponse;
     describe_topic_partitions: DescribeTopicPartitions,
         DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse;

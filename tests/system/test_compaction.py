@@ -101,7 +101,9 @@ def test_a_replica_that_missed_it_all_catches_up_and_serves_the_same(pipit, topi
         absent = cluster.nodes[2]
         assert absent.stop() == 0
         survivors = write_history(addresses[0], topic)
-        wait_until_log_is(addresses[0], topic, survivors)
+        # Tombstones wait for every replica, or the absent one could keep the values that they delete.
+        tombstones = [((0, 2000 * (len(CODECS) + 1) + number), (b"sensor-%d" % number, b"")) for number in range(10)]
+        wait_until_log_is(addresses[0], topic, survivors + tombstones)
         absent.start()
         wait_until_healthy(addresses, topic)
 

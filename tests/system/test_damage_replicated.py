@@ -1,10 +1,12 @@
 """One broker of three has a damaged file. It leads one partition and follows two, and all three are hit."""
 
 import pytest
+from confluent_kafka import ElectionType
+from confluent_kafka.admin import AdminClient
 
 from rig.pipit import running_cluster
 from rig.topics import wait_until_healthy
-from rig.waiting import wait_for
+from rig.waiting import PATIENCE_SECONDS, wait_for
 from system.damage import DAMAGES, KINDS, SETTINGS, TOPIC, History
 from system.main_job import stop_and_compare_replicas
 from system.stock import read_log
@@ -35,8 +37,10 @@ def victim(cluster, history):
     assert [node.process.wait() for node in cluster.nodes] == [0, 0, 0]
     cluster.restart()
     history.fill_journal()
-    led = leaders(cluster)
-    return next(node for node in cluster.nodes if 0 < led.count(node.node_id) < len(led))
+    admin = AdminClient({"bootstrap.servers": cluster.nodes[0].address})
+    admin.elect_leaders(ElectionType.PREFERRED).result(PATIENCE_SECONDS)
+    wait_for("each broker to lead one partition", lambda: len(set(leaders(cluster))) == len(cluster.nodes))
+    return cluster.nodes[0]
 
 
 def check_healing(cluster, victim, history):

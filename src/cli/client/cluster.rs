@@ -174,7 +174,7 @@ impl Cluster {
         Ok(topic)
     }
 
-    fn learn(&mut self, brokers: BTreeMap<i32, Address>) {
+    pub(super) fn learn(&mut self, brokers: BTreeMap<i32, Address>) {
         let known = || self.bootstrap.iter().chain(brokers.values());
         self.contacts.retain(|contact| known().any(|address| address == contact));
         for address in known() {

@@ -81,7 +81,7 @@ impl Connection {
             address: address.clone(),
             stream: address.dial().map_err(|error| address.lost(&error))?,
             // Every broker answers version 0, and later ones add nothing that is needed here.
-            versions: BTreeMap::from([(ApiKey::ApiVersions, 0)]),
+            versions: BTreeMap::from([(ApiKey::ApiVersions, 0), (ApiKey::Manage, 0)]),
             correlation_id: 0,
             is_idle: true,
             buffer: Vec::new(),

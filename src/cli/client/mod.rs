@@ -7,6 +7,7 @@ mod assignor;
 mod cluster;
 mod connection;
 mod consumer;
+mod manage;
 mod member;
 mod partitioner;
 mod producer;

@@ -94,15 +94,23 @@ apis! {
     CreatePartitions = 37, 0..=3, flexible 2,
         CreatePartitionsRequest<'_> => CreatePartitionsResponse<'a>;
     DeleteGroups = 42, 0..=2, flexible 2, DeleteGroupsRequest<'_> => DeleteGroupsResponse<'a>;
+    ElectLeaders = 43, 0..=2, flexible 2, ElectLeadersRequest<'_> => ElectLeadersResponse<'a>;
     IncrementalAlterConfigs = 44, 0..=1, flexible 1,
         IncrementalAlterConfigsRequest<'_> => IncrementalAlterConfigsResponse<'a>;
+    AlterPartitionReassignments = 45, 0..=1, flexible 0,
+        AlterPartitionReassignmentsRequest<'_> => AlterPartitionReassignmentsResponse<'a>;
+    ListPartitionReassignments = 46, 0..=0, flexible 0,
+        ListPartitionReassignmentsRequest<'_> => ListPartitionReassignmentsResponse<'a>;
     OffsetDelete = 47, 0..=0, flexible NEVER, OffsetDeleteRequest<'_> => OffsetDeleteResponse<'a>;
+    DescribeQuorum = 55, 0..=2, flexible 0, DescribeQuorumRequest<'_> => DescribeQuorumResponse<'a>;
     DescribeCluster = 60, 0..=2, flexible 0, DescribeClusterRequest => DescribeClusterResponse<'a>;
     DescribeTopicPartitions = 75, 0..=0, flexible 0,
         DescribeTopicPartitionsRequest<'_> => DescribeTopicPartitionsResponse<'a>;
+    Manage = 28_777, 0..=0, flexible 0, ManageRequest<'_> => ManageResponse<'a>;
 }
 
-/// What the broker answers and advertises. Any other request closes its connection.
+/// What the broker answers and advertises. It also answers `Manage`, which is not Kafka's. Any other
+/// request closes its connection.
 pub const SERVED: &[ApiKey] = &[
     ApiKey::Produce,
     ApiKey::Fetch,
@@ -123,8 +131,13 @@ pub const SERVED: &[ApiKey] = &[
     ApiKey::DeleteRecords,
     ApiKey::InitProducerId,
     ApiKey::OffsetForLeaderEpoch,
+    ApiKey::CreatePartitions,
     ApiKey::DeleteGroups,
+    ApiKey::ElectLeaders,
+    ApiKey::AlterPartitionReassignments,
+    ApiKey::ListPartitionReassignments,
     ApiKey::OffsetDelete,
+    ApiKey::DescribeQuorum,
     ApiKey::DescribeCluster,
 ];
 

@@ -213,7 +213,7 @@ macro_rules! integers {
     )*};
 }
 
-integers!(i8, i16, i32, i64);
+integers!(i8, i16, u16, i32, i64);
 
 impl Decode<'_> for bool {
     fn decode(reader: &mut Reader<'_>) -> Result<Self, Malformed> {

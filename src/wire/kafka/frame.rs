@@ -58,7 +58,7 @@ impl<'a> RequestHeader<'a> {
         let mut reader = Reader::new(frame, 0, false);
         let (code, version, correlation_id) = (reader.read()?, reader.read()?, reader.read()?);
         let api_key = ApiKey::from_code(code)
-            .filter(|api| SERVED.contains(api))
+            .filter(|api| SERVED.contains(api) || *api == ApiKey::Manage)
             .ok_or(BadRequest::UnknownApi(code))?;
         let mut header = Self { api_key, version, correlation_id, client_id: "" };
         if !api_key.versions().contains(&version) {

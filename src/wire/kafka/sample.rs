@@ -29,6 +29,7 @@ macro_rules! samples {
 samples! {
     bool = |rng| rng.bool();
     i8 = |rng| rng.i8(..);
+    u16 = |rng| rng.u16(..);
     // The shift makes small numbers, 0 and -1 as common as large ones.
     i16 = |rng| rng.i16(..) >> rng.u8(..16);
     i32 = |rng| rng.i32(..) >> rng.u8(..32);

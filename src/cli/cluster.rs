@@ -1,0 +1,238 @@
+//! `pipit cluster`: shows a cluster's nodes, and changes who holds what.
+//!
+//! A change prints its plan first, and starts only on `--yes` or a yes at the terminal.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use super::client::Cluster;
+use super::options::{Bootstrap, topic_name};
+use super::{Failure, counted, say};
+use crate::wire::ids::NodeId;
+use crate::wire::manage::{Order, Plan, Question, Status};
+
+const POLL_EVERY: Duration = Duration::from_millis(200);
+const REPORT_EVERY: Duration = Duration::from_secs(5);
+/// Of a long list. `--json` has them all.
+const SHOWN_MAX: usize = 20;
+
+/// Show or change a cluster
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  pipit cluster status -b 192.0.2.11
+  pipit cluster rebalance              after adding a broker
+  pipit cluster remove 104 --yes
+  pipit cluster replicas readings 3")]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    bootstrap: Bootstrap,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List the nodes, and the partitions that need attention
+    Status,
+    /// Spread partitions and leaders evenly over the live brokers
+    Rebalance(Consent),
+    /// Move a node's partitions to the others, and drop it from the cluster
+    Remove {
+        #[arg(value_parser = clap::value_parser!(i32).range(0..))]
+        node: i32,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Change a topic's replication factor
+    Replicas {
+        #[arg(value_parser = topic_name)]
+        topic: String,
+        count: u16,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Let the node that is asked carry on after a majority of the voters is gone for good
+    Recover(Consent),
+}
+
+#[derive(clap::Args)]
+struct Consent {
+    /// Go ahead without asking
+    #[arg(long)]
+    yes: bool,
+    /// Return once the change has started
+    #[arg(long)]
+    no_wait: bool,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let mut cluster = Cluster::connect(args.bootstrap.addresses)?;
+    let (order, consent) = match args.command {
+        Command::Status => {
+            let status: Status = cluster.ask(&Question::Status)?;
+            return print(args.json, &status, show_status);
+        }
+        Command::Rebalance(consent) => (Order::Rebalance, consent),
+        Command::Remove { node, consent } => (Order::Remove(NodeId(node)), consent),
+        Command::Replicas { topic, count, consent } => (Order::Replicas { topic, count }, consent),
+        Command::Recover(consent) => (Order::Recover, consent),
+    };
+    let change = |only_asking| Question::Change { order: order.clone(), only_asking };
+    let plan: Plan = cluster.ask(&change(true))?;
+    print(args.json, &plan, show_plan)?;
+    if !consent.yes && plan != Plan::default() {
+        confirm()?;
+    }
+    if order != Order::Recover {
+        // The broker that is asked may be the one that goes.
+        cluster.meet_the_rest()?;
+    }
+    cluster.ask::<Plan>(&change(false))?;
+    if consent.no_wait { Ok(()) } else { wait(&mut cluster, &order) }
+}
+
+fn print<T: serde::Serialize>(
+    as_json: bool,
+    value: &T,
+    show: fn(&T) -> Vec<String>,
+) -> Result<(), Failure> {
+    let text = if as_json {
+        serde_json::to_string(value).unwrap_or_default()
+    } else {
+        show(value).join("\n")
+    };
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::failed(format!("cannot print: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn confirm() -> Result<(), Failure> {
+    if !io::stdin().is_terminal() {
+        return Err(Failure::usage("nothing was changed; pass --yes to go ahead"));
+    }
+    let (_, mut answer) = (io::stderr().write_all(b"Go ahead? [y/N] "), String::new());
+    match io::stdin().read_line(&mut answer).map(|_| answer.trim().to_ascii_lowercase()).as_deref()
+    {
+        Ok("y" | "yes") => Ok(()),
+        _ => Err(Failure::failed("nothing was changed")),
+    }
+}
+
+fn wait(cluster: &mut Cluster, order: &Order) -> Result<(), Failure> {
+    let mut report_at = Instant::now() + REPORT_EVERY;
+    loop {
+        let status: Status = cluster.keep_asking(&Question::Status)?;
+        let is_live = |id| status.nodes.iter().any(|node| node.id == id && node.live);
+        let waiting = match order {
+            Order::Recover if status.controller.is_none() || !is_live(status.node) => {
+                "the node is taking over".to_owned()
+            }
+            Order::Recover => return Ok(()),
+            _ if !status.moving.is_empty() => {
+                format!("{} to move", counted(status.moving.len() as u64, "partition"))
+            }
+            Order::Remove(id) if status.nodes.iter().any(|node| node.id == *id) => {
+                format!("node {id} is handing over its vote")
+            }
+            _ => return Ok(()),
+        };
+        if Instant::now() >= report_at {
+            report_at = Instant::now() + REPORT_EVERY;
+            let down = status
+                .nodes
+                .iter()
+                .filter(|node| !node.live)
+                .map(|node| node.id)
+                .collect::<Vec<_>>();
+            let down =
+                if down.is_empty() { String::new() } else { format!("; down: {}", joined(&down)) };
+            say(format_args!("{waiting}{down} (this goes on if you press Ctrl-C)"));
+        }
+        std::thread::sleep(POLL_EVERY);
+    }
+}
+
+fn joined(items: &[impl ToString]) -> String {
+    let shown =
+        items.iter().take(SHOWN_MAX).map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    if items.len() > SHOWN_MAX {
+        format!("{shown} and {} more", items.len() - SHOWN_MAX)
+    } else {
+        shown
+    }
+}
+
+fn show_plan(plan: &Plan) -> Vec<String> {
+    if *plan == Plan::default() {
+        return vec!["nothing needs to move".to_owned()];
+    }
+    let moves = plan.moves.iter().take(SHOWN_MAX);
+    let mut lines: Vec<String> = moves
+        .map(|it| format!("{}: {} -> {}", it.partition, joined(&it.from), joined(&it.to)))
+        .collect();
+    if !plan.moves.is_empty() {
+        let copies = plan
+            .moves
+            .iter()
+            .flat_map(|it| it.to.iter().filter(|node| !it.from.contains(node)))
+            .count();
+        lines.push(format!(
+            "in all: {} to change, {} to copy",
+            counted(plan.moves.len() as u64, "partition"),
+            counted(copies as u64, "replica")
+        ));
+    }
+    [lines, plan.notes.clone()].concat()
+}
+
+fn show_status(status: &Status) -> Vec<String> {
+    let controller = status.controller.map_or("no controller is in reach".to_owned(), |node| {
+        format!("node {node} is the controller")
+    });
+    let width = status
+        .nodes
+        .iter()
+        .flat_map(|node| &node.address)
+        .map(String::len)
+        .fold("ADDRESS".len(), usize::max);
+    let mut lines = vec![
+        format!("cluster {}, as node {} sees it; {controller}\n", status.cluster_id, status.node),
+        format!("{:>6}  {:width$}  STATE  REPLICAS  LEADERS  ROLE", "NODE", "ADDRESS"),
+    ];
+    for node in &status.nodes {
+        let roles = [
+            (!node.witness, "broker"),
+            (node.witness, "witness"),
+            (node.voter, "voter"),
+            (node.leaving, "leaving"),
+        ];
+        let roles: Vec<&str> =
+            roles.into_iter().filter_map(|(has, role)| has.then_some(role)).collect();
+        let (id, address, state) = (
+            node.id.0,
+            node.address.as_deref().unwrap_or("-"),
+            if node.live { "up" } else { "down" },
+        );
+        lines.push(format!(
+            "{id:6}  {address:width$}  {state:5}  {:8}  {:7}  {}",
+            node.replicas,
+            node.leaders,
+            joined(&roles)
+        ));
+    }
+    for (what, partitions) in [
+        ("offline", &status.offline),
+        ("under-replicated", &status.under_replicated),
+        ("moving", &status.moving),
+    ] {
+        lines.extend((!partitions.is_empty()).then(|| format!("\n{what}: {}", joined(partitions))));
+    }
+    lines
+}

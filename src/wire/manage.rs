@@ -1,0 +1,63 @@
+//! What `pipit cluster` asks a broker, and what it is told. The answers are also its JSON output.
+
+use serde::{Deserialize, Serialize};
+
+use super::ids::NodeId;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Question {
+    /// Answered with a [`Status`].
+    Status,
+    /// Answered with a [`Plan`], and carried out unless `only_asking`.
+    Change { order: Order, only_asking: bool },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Order {
+    Rebalance,
+    Remove(NodeId),
+    Replicas {
+        topic: String,
+        count: u16,
+    },
+    /// For the node that is asked, not for the controller.
+    Recover,
+}
+
+/// As one node knows it. Partitions are named `topic-index`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub cluster_id: String,
+    pub node: NodeId,
+    pub controller: Option<NodeId>,
+    pub nodes: Vec<NodeStatus>,
+    pub offline: Vec<String>,
+    pub under_replicated: Vec<String>,
+    pub moving: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub id: NodeId,
+    pub address: Option<String>,
+    pub live: bool,
+    pub voter: bool,
+    pub witness: bool,
+    pub leaving: bool,
+    pub replicas: usize,
+    pub leaders: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub moves: Vec<Move>,
+    /// What else will happen, or may.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Move {
+    pub partition: String,
+    pub from: Vec<NodeId>,
+    pub to: Vec<NodeId>,
+}
