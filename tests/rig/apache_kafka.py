@@ -1,4 +1,4 @@
-"""One Apache Kafka node on loopback. Run as a program, it serves on the given port until interrupted."""
+"""Apache Kafka nodes on loopback. Run as a program, a lone one serves on the given port until interrupted."""
 
 import contextlib
 import os
@@ -33,28 +33,42 @@ def version() -> str:
 
 
 class ApacheKafka(Server):
-    """Broker and controller in one process, at Kafka's defaults except where a single node cannot meet them."""
+    """Broker and controller in one process, at Kafka's defaults except where a single node cannot meet them.
 
-    def __init__(self, folder: Path, settings: Mapping[str, str] | None = None, port: int | None = None) -> None:
+    It stands alone unless `voters` gives the controller address of each node of a cluster, its own included.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        settings: Mapping[str, str] | None = None,
+        port: int | None = None,
+        node_id: int = 1,
+        voters: Mapping[int, str] | None = None,
+    ) -> None:
+        self.node_id = node_id
         address = f"127.0.0.1:{port or reserve_port()}"
-        controller = f"127.0.0.1:{reserve_port()}"
-        properties = {
-            "process.roles": "broker,controller",
-            "node.id": "1",
-            "listeners": f"PLAINTEXT://{address},CONTROLLER://{controller}",
-            "controller.listener.names": "CONTROLLER",
+        controller = voters[node_id] if voters else f"127.0.0.1:{reserve_port()}"
+        alone = {
             "controller.quorum.bootstrap.servers": controller,
-            "log.dirs": str(folder / "kafka-data"),
             "offsets.topic.replication.factor": "1",
             "transaction.state.log.replication.factor": "1",
             "transaction.state.log.min.isr": "1",
             "share.coordinator.state.topic.replication.factor": "1",
             "share.coordinator.state.topic.min.isr": "1",
+        }
+        properties = {
+            "process.roles": "broker,controller",
+            "node.id": str(node_id),
+            "listeners": f"PLAINTEXT://{address},CONTROLLER://{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "log.dirs": str(folder / "kafka-data"),
+            **({"controller.quorum.voters": ",".join(f"{voter}@{at}" for voter, at in voters.items())} if voters else alone),
             **(settings or {}),
         }
         config = folder / "kafka.properties"
         config.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
-        storage_tool = [*_JAVA, "kafka.tools.StorageTool", "format", "--standalone", "--config", str(config)]
+        storage_tool = [*_JAVA, "kafka.tools.StorageTool", "format", *([] if voters else ["--standalone"]), "--config", str(config)]
         subprocess.run([*storage_tool, "--cluster-id", "cGlwaXQtdGVzdC1yaWctMQ"], check=True, stdout=subprocess.DEVNULL)
         command = [*_JAVA, *_JVM_FLAGS, "-Dlog4j2.level=INFO", "kafka.Kafka", str(config)]
         super().__init__(address, command, os.environ, folder / "kafka.log", ready="Kafka Server started")

@@ -32,6 +32,14 @@ class Card(Ext4):
         """Drops pages written since the last flush, and returns their number. End whatever uses the card before `power_on`."""
         return self._command(f"cut {dropped_percent} {seed}")
 
+    def stall(self, seconds: float) -> None:
+        """Answers nothing for that long, and then returns. The card resumes even if this process is killed meanwhile."""
+        keeper = self._program.pid
+        [pid] = Path(f"/proc/{keeper}/task/{keeper}/children").read_text().split()
+        script = 'kill -STOP "$1"; sleep "$2"; kill -CONT "$1"'
+        if subprocess.Popen(["sh", "-ec", script, "sh", pid, str(seconds)], start_new_session=True).wait():
+            raise RuntimeError("cannot pause the card's program")
+
     def power_on(self) -> None:
         self.unmount()
         self.fail()

@@ -1,0 +1,1 @@
+"""How fast a cluster heals, and how large it can be. Run it as `tests/run bench-cluster`."""

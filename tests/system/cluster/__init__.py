@@ -1,0 +1,1 @@
+"""Clusters that lose, gain and change members."""
