@@ -46,6 +46,8 @@ const IN_SYNC_TIMEOUT: Duration = Duration::from_millis(900);
 
 #[derive(Clone, Debug)]
 pub struct BrokerSettings {
+    /// Only to be shown.
+    pub data_dir: String,
     pub auto_create: bool,
     /// `None` follows the number of brokers.
     pub default_partitions: Option<u32>,
@@ -113,6 +115,7 @@ fn replicate(
 impl Default for BrokerSettings {
     fn default() -> Self {
         Self {
+            data_dir: String::new(),
             auto_create: true,
             default_partitions: None,
             cluster: ClusterSettings::default(),
@@ -246,6 +249,7 @@ impl Broker {
             ApiKey::CreatePartitions => self.create_partitions(to, &header.body(body)?, body),
             ApiKey::AlterPartitionReassignments => self.reassign(to, &header.body(body)?, body),
             ApiKey::ListPartitionReassignments => self.list_reassignments(to, &header.body(body)?),
+            ApiKey::DescribeLogDirs => self.describe_log_dirs(to, &header.body(body)?),
             ApiKey::ElectLeaders => self.elect_leaders(to, &header.body(body)?, body),
             api @ ApiKey::DescribeQuorum => {
                 header.body::<DescribeQuorumRequest<'_>>(body)?;

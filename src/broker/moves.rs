@@ -131,6 +131,34 @@ impl Broker {
             .reply(to, &ListPartitionReassignmentsResponse { topics, ..Default::default() });
     }
 
+    /// Kafka's tool for moving partitions asks this first.
+    pub(super) fn describe_log_dirs(&mut self, to: ReplyTo, request: &DescribeLogDirsRequest<'_>) {
+        let Some(image) = self.cluster.image() else { return };
+        let asked = request.topics.as_deref().map(|topics| self.known_logs(topics));
+        let topics = image.topics().map(|(id, topic)| {
+            let logs =
+                topic.logs(id).filter(|log| asked.as_ref().is_none_or(|it| it.contains(log)));
+            let sizes = logs
+                .filter_map(|log| Some((log.partition, self.logs.get(log)?.size_bytes() as i64)));
+            let partition = |(partition_index, partition_size)| LogDirPartition {
+                partition_index,
+                partition_size,
+                ..Default::default()
+            };
+            LogDirTopic { name: &topic.name, partitions: sizes.map(partition).collect() }
+        });
+        let topics = topics.filter(|topic| !topic.partitions.is_empty()).collect();
+        let results =
+            vec![LogDir { log_dir: &self.settings.data_dir, topics, ..Default::default() }];
+        self.connections.reply(to, &DescribeLogDirsResponse { results, ..Default::default() });
+    }
+
+    fn known_logs(&self, topics: &[TopicPartitions<'_>]) -> BTreeSet<LogId> {
+        let named =
+            topics.iter().flat_map(|it| it.partitions.iter().map(|&index| (it.topic, index)));
+        named.filter_map(|(name, index)| self.known_log(name, index)).collect()
+    }
+
     pub(super) fn elect_leaders(
         &mut self,
         to: ReplyTo,
@@ -139,12 +167,7 @@ impl Broker {
     ) {
         let Some(image) = self.cluster.image() else { return };
         let logs: BTreeSet<LogId> = match &request.topic_partitions {
-            Some(topics) => {
-                let named = topics
-                    .iter()
-                    .flat_map(|it| it.partitions.iter().map(|&index| (it.topic, index)));
-                named.filter_map(|(name, index)| self.known_log(name, index)).collect()
-            }
+            Some(topics) => self.known_logs(topics),
             None => image.partitions().map(|(log, ..)| log).collect(),
         };
         let item = match request.election_type {
@@ -171,7 +194,7 @@ impl Broker {
     ) {
         let Some(image) = self.cluster.image() else { return };
         let every = || {
-            image.topics().map(|(id, it)| ElectedTopic {
+            image.topics().map(|(id, it)| TopicPartitions {
                 topic: &it.name,
                 partitions: it.logs(id).map(|log| log.partition).collect(),
             })
@@ -183,7 +206,7 @@ impl Broker {
         } else {
             verdict(outcome)
         };
-        let results = topics.iter().map(|ElectedTopic { topic, partitions }| {
+        let results = topics.iter().map(|TopicPartitions { topic, partitions }| {
             let each = partitions.iter().map(|&partition_id| {
                 let found = self.known_log(topic, partition_id).and_then(|log| verdicts.get(&log));
                 let (error_code, error_message) = found.unwrap_or(&otherwise).clone();

@@ -54,6 +54,7 @@ pub struct Controller {
     answers: Vec<(Caller, Outcome)>,
     sessions: BTreeMap<NodeId, Session>,
     ticks: u32,
+    handover_ticks: u32,
     /// Upkeep walks every partition, so it is skipped while nothing could have changed its result.
     upkeep_index: Option<u64>,
 }
@@ -71,6 +72,7 @@ impl Controller {
             answers: Vec::new(),
             sessions,
             ticks: 0,
+            handover_ticks: 0,
             upkeep_index: None,
         }
     }
@@ -87,6 +89,7 @@ impl Controller {
 
     pub fn tick(&mut self, image: &Image) {
         self.ticks = self.ticks.saturating_add(1);
+        self.handover_ticks = self.handover_ticks.saturating_sub(1);
         self.sessions.retain(|node, _| image.members.contains_key(node));
         for (&node, member) in &image.members {
             let session = self.sessions.entry(node).or_default();
@@ -126,8 +129,9 @@ impl Controller {
         }
         let is_leaving =
             quorum.image().members.get(&self.me).is_some_and(|me| me.standing == Standing::Leaving);
-        if is_leaving && quorum.is_settled() {
-            quorum.hand_over();
+        // A handover that fails must leave time for other work before the next.
+        if is_leaving && self.handover_ticks == 0 && quorum.is_settled() && quorum.hand_over() {
+            self.handover_ticks = 2 * SESSION_TICKS;
         }
         let index = quorum.applied();
         ready.into_iter().map(|(caller, outcome)| Answer { caller, index, outcome }).collect()

@@ -27,6 +27,7 @@ mod topics;
 mod voters;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 pub use calls::CallId;
@@ -100,7 +101,8 @@ pub struct Cluster {
     tick_at: Duration,
     trusts_ticks_at: Duration,
     complain_at: Duration,
-    clone_since: Option<Duration>,
+    /// When peers first and last said that this node is a clone.
+    called_clone: Option<Range<Duration>>,
     failure: Option<String>,
 }
 
@@ -169,7 +171,7 @@ impl Cluster {
             tick_at: now,
             trusts_ticks_at: now,
             complain_at: now,
-            clone_since: None,
+            called_clone: None,
             failure: None,
             rng,
         };
@@ -368,7 +370,11 @@ impl Cluster {
         }
         self.keep_session(now, logs);
         self.send_calls(now);
-        self.drive_controller(now, logs);
+        match &self.called_clone {
+            Some(times) if now >= times.end + CUT_OFF_AFTER => self.went_back(logs),
+            Some(_) => {}
+            None => self.drive_controller(now, logs),
+        }
         self.finish_calls(now);
         if self.touched.everything {
             self.dismiss_retired();

@@ -25,6 +25,8 @@ const MESSAGE_BYTES_MAX: u64 = 256 << 10;
 const HELD_MAX: usize = 256;
 /// A leader whose card keeps it waiting this long can decide nothing, and lets another lead.
 const CARD_PATIENCE_TICKS: u32 = 20;
+/// Well within the time after which the leader gives a handover up.
+const TAKE_OVER_TICKS: u32 = 6;
 
 pub struct Quorum {
     node: RawNode<MetadataLog>,
@@ -38,6 +40,8 @@ pub struct Quorum {
     last_vote: Ticket,
     is_waiting_for_card: bool,
     waited_ticks: u32,
+    /// The leader's request to succeed it, until its last entries are flushed here.
+    take_over: Option<(Message, u32)>,
 }
 
 impl Quorum {
@@ -68,6 +72,7 @@ impl Quorum {
             last_vote: Ticket::default(),
             is_waiting_for_card: false,
             waited_ticks: 0,
+            take_over: None,
         })
     }
 
@@ -128,6 +133,10 @@ impl Quorum {
     }
 
     pub fn tick(&mut self) {
+        self.take_over.take_if(|(_, ticks)| {
+            *ticks -= 1;
+            *ticks == 0
+        });
         if self.is_waiting_for_card && self.leading_term().is_none() {
             return;
         }
@@ -154,13 +163,12 @@ impl Quorum {
         {
             return false;
         }
-        let is_unready = message.kind == RaftKind::TakeOver
-            && (self.is_waiting_for_card || self.node.has_ready());
-        if !is_unready
-            && let Some(message) = raft_wire::message_in(message, from.0, raft.id, last_index)
-        {
+        let is_take_over = message.kind == RaftKind::TakeOver;
+        match raft_wire::message_in(message, from.0, raft.id, last_index) {
+            Some(message) if is_take_over => self.take_over = Some((message, TAKE_OVER_TICKS)),
             // It fails for a sender that is no member, or no longer one.
-            let _ = self.node.step(message);
+            Some(message) => _ = self.node.step(message),
+            None => {}
         }
         true
     }
@@ -173,6 +181,7 @@ impl Quorum {
 
     /// Says whether the proposal entered the log.
     pub fn propose(&mut self, changes: &[Change], reconfigures: bool) -> bool {
+        log::debug!("proposing {changes:?}");
         let context = encode(&changes).to_vec();
         if reconfigures {
             self.node.propose_conf_change(context, ConfChange::default()).is_ok()
@@ -212,10 +221,21 @@ impl Quorum {
             {
                 leaving.push(message);
             }
-            if !self.node.has_ready() {
+            // A snapshot is applied before it is flushed, which the library must not hear of.
+            let raft_log = &self.node.raft.raft_log;
+            let applied = self.applied().min(raft_log.persisted);
+            if applied > raft_log.applied {
+                self.node.advance_apply_to(applied);
+            }
+            if self.node.has_ready() {
+                self.take_ready(logs, touched, &mut leaving)?;
+            } else if let Some((message, _)) =
+                self.take_over.take_if(|_| logs.is_flushed(self.last_promise))
+            {
+                let _ = self.node.step(message);
+            } else {
                 break;
             }
-            self.take_ready(logs, touched, &mut leaving)?;
         }
         self.is_waiting_for_card = !logs.is_flushed(self.last_promise);
         if !self.is_waiting_for_card {
@@ -274,7 +294,7 @@ impl Quorum {
             self.node.mut_store().apply_next(touched)?;
             self.reconfigure(&before);
         }
-        self.node.advance_apply();
+
         self.node.mut_store().compact_if_long(logs);
         Ok(())
     }

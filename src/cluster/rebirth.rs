@@ -20,6 +20,7 @@ use crate::wire::peer::{Done, Nodes, Outcome, Refusal, Snapshot, encode};
 
 const KNOWN_MEMBERS_MAX: usize = 32;
 const CLONE_PATIENCE: Duration = Duration::from_secs(5);
+const NOT_NEEDED: &str = "this node is in touch with a controller, so the cluster needs no recovery; `pipit cluster remove` drops a node that is gone for good";
 /// Leader epochs move at least this far ahead in a new incarnation, past any that the old one used.
 pub const EPOCH_LEAP: i32 = 1 << 16;
 /// The same for the quorum's term and index.
@@ -39,6 +40,7 @@ impl Cluster {
     }
 
     pub(super) fn went_back(&mut self, logs: &mut Logs) {
+        self.called_clone = None;
         log::warn!(
             "this data folder is older than the cluster remembers it (a clone or a restored image)"
         );
@@ -73,8 +75,13 @@ impl Cluster {
         let latest = self.quorum.as_ref().map(|quorum| quorum.latest_image());
         let Some((me, image)) = self.identity.node.zip(latest).filter(|_| self.is_cut_off(now))
         else {
-            let message = "this node is in touch with a controller, or was a moment ago, so the cluster needs no recovery; `pipit cluster remove` drops a node that is gone for good";
-            return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
+            return Err(match self.controller_node() {
+                Some(_) => Refusal::new(ErrorCode::INVALID_REQUEST, NOT_NEEDED),
+                None => Refusal::new(
+                    ErrorCode::NOT_CONTROLLER,
+                    "the cluster is electing a controller; try again",
+                ),
+            });
         };
         let is_here = |node: NodeId| {
             node == me
@@ -120,10 +127,12 @@ impl Cluster {
         Ok(Done::Plan(Plan { moves: Vec::new(), notes }))
     }
 
-    /// A card that was swapped a moment ago looks like a clone until its old link falls silent.
+    /// An old image that has just replaced its card looks like a clone until the old link falls
+    /// silent. Meanwhile this node decides nothing.
     pub(super) fn called_a_clone(&mut self, now: Duration) {
-        self.clone_since.take_if(|since| now >= *since + 4 * CLONE_PATIENCE);
-        if now >= *self.clone_since.get_or_insert(now) + CLONE_PATIENCE {
+        let since = self.called_clone.as_ref().map_or(now, |times| times.start);
+        self.called_clone = Some(since..now);
+        if now >= since + CLONE_PATIENCE {
             self.fail("this data folder is a clone of a node that is running; start this node on a blank folder, with a node.id of its own or none".to_owned());
         }
     }

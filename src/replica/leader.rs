@@ -39,6 +39,8 @@ pub struct Progress {
     pub stream: Option<Stream>,
     /// Since when it has been short of which offset.
     behind: Option<(Duration, i64)>,
+    /// What it was dropped for lacking. The watermark is no measure, having waited for it.
+    owed: i64,
 }
 
 pub struct Stream {
@@ -85,6 +87,7 @@ impl Leader {
                     flushed_start: 0,
                     stream: None,
                     behind: None,
+                    owed: 0,
                 });
             }
         }
@@ -143,10 +146,9 @@ impl Leader {
         is_live_as: impl Fn(NodeId, u64) -> bool,
     ) -> bool {
         let needed = log.summary.watermark.max(self.epoch_start);
-        let ready = self
-            .followers
-            .iter()
-            .filter(|follower| !follower.is_in_sync && follower.flushed >= needed);
+        let ready = self.followers.iter().filter(|follower| {
+            !follower.is_in_sync && follower.flushed >= needed.max(follower.owed)
+        });
         let ready = ready.filter_map(|follower| {
             Some((follower.node, follower.stream.as_ref().filter(|stream| !stream.is_paused)?.boot))
         });
@@ -161,7 +163,9 @@ impl Leader {
                 .behind
                 .take_if(|&mut (_, target)| follower.flushed >= target || !follower.is_in_sync);
             if follower.is_in_sync && follower.flushed < log.summary.end {
-                follower.behind.get_or_insert((now, log.summary.end));
+                let (since, _) = *follower.behind.get_or_insert((now, log.summary.end));
+                follower.owed =
+                    if now >= since + LAG_MAX { log.summary.end } else { follower.owed };
             }
         }
         let late = self

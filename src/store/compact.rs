@@ -123,7 +123,7 @@ impl Sieve {
                 kept.keep(&record);
             }
         }
-        if kept.is_empty() && !producers.is_latest(batch.producer_id(), batch.base_offset()) {
+        if kept.is_empty() && !producers.is_recent(batch.producer_id(), batch.base_offset()) {
             Sifted::Nothing
         } else if kept.record_count() == batch.record_count() {
             Sifted::Whole

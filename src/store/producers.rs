@@ -98,10 +98,10 @@ impl Producers {
         index
     }
 
-    /// Whether the batch at this offset is what a new replica would learn its producer's place from.
-    pub fn is_latest(&self, id: i64, base_offset: i64) -> bool {
-        let latest = self.find(id).ok().and_then(|index| self.0[index].recent.last());
-        latest.is_some_and(|latest| latest.base_offset == base_offset)
+    /// Whether a new replica needs the batch at this offset, to know a retry or its producer's place.
+    pub fn is_recent(&self, id: i64, base_offset: i64) -> bool {
+        let mut recent = self.find(id).into_iter().flat_map(|index| &self.0[index].recent);
+        recent.any(|written| written.base_offset == base_offset)
     }
 
     /// Only unacknowledged batches are ever cut off, and a producer has at most five of those, so

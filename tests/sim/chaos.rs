@@ -4,11 +4,58 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use pipit::cluster::WhenFull;
+use pipit::wire::ids::NodeId;
+use pipit::wire::manage::Order;
 
+use crate::history::Place;
+use crate::operator::{DAMAGES, Damage, FILES};
 use crate::site::Site;
 use crate::world::{World, ms, seconds};
 
-const DEFAULT_SEEDS: u64 = 200;
+const DEFAULT_SEEDS: u64 = 300;
+const NODES_MAX: usize = 7;
+const PLACES: [Place; 4] = [("default", 0), ("default", 1), ("chosen", 0), ("compacted", 0)];
+
+/// `copies` is the fewest replicas that a partition may be left with.
+fn change(site: &mut Site, copies: usize) {
+    let (size, mut rng) = (site.world.nodes.len(), site.world.rng.fork());
+    let (node, other, count) =
+        (rng.usize(..size), rng.usize(..size), rng.usize(copies..=size.min(5).max(copies)));
+    let (place, mut ids) = (PLACES[rng.usize(..4)], (0..size as i32).collect::<Vec<_>>());
+    rng.shuffle(&mut ids);
+    let change = rng.u8(..7);
+    log::debug!(
+        "change {change} through node {node} (node {other}, {place:?}, {count} of {ids:?})"
+    );
+    match change {
+        0 if size < NODES_MAX => _ = site.add_gateway(),
+        1 if size - site.unwanted.len() > copies => {
+            site.order(node, Order::Remove(NodeId(other as i32)))
+        }
+        2 => site.order(node, Order::Rebalance),
+        3 => site.order(node, Order::Replicas { topic: place.0.into(), count: count as u16 }),
+        4 => site.reassign(node, place, None),
+        _ => site.reassign(node, place, Some(ids[..count].to_vec())),
+    }
+}
+
+/// Takes away something that one node had flushed.
+fn destroy(site: &mut Site) {
+    let mut rng = site.world.rng.fork();
+    let (node, kind, damage) =
+        (rng.usize(..site.world.nodes.len()), FILES[rng.usize(..6)], DAMAGES[rng.usize(..4)]);
+    if rng.u8(..4) == 0 {
+        return site.swap_card(node);
+    }
+    if kind != ".log" {
+        site.world.cut_power(node);
+    }
+    // A flip in the last frame passes for a torn write. It is healed only if a peer is in reach
+    // soon after the start, which these faults do not promise.
+    if (kind, damage) != ("journal", Damage::Flipped) {
+        site.damage(node, kind, damage);
+    }
+}
 
 fn inflict(site: &mut Site) {
     let world = &mut site.world;
@@ -55,7 +102,11 @@ fn run(seed: u64) -> u64 {
     let mut site = Site::of(world);
     site.create_topic("default", 2, -1, &[]);
     site.load("default", 2);
-    let (factor, minimum) = (rng.i16(1..=size.min(5) as i16), rng.u8(1..=3).to_string());
+    // Where every record is always on two cards, one card may be destroyed.
+    let copies = if size >= 3 && rng.bool() { 3 } else { 1 };
+    let (mut may_destroy, is_changed) = (copies == 3, rng.bool());
+    let factor = rng.usize(copies..=size.min(5)) as i16;
+    let minimum = rng.usize(copies.min(2)..=3).to_string();
     site.create_topic("chosen", 1, factor, &[("min.insync.replicas", &minimum)]);
     site.load("chosen", 1);
     site.create_topic(
@@ -65,8 +116,16 @@ fn run(seed: u64) -> u64 {
         &[("cleanup.policy", "compact"), ("max.compaction.lag.ms", "1500")],
     );
     site.load("compacted", 1);
+    site.run_for(seconds(1));
     for _ in 0..rng.u8(8..24) {
-        inflict(&mut site);
+        if may_destroy && rng.bool() && site.trouble().is_none() {
+            may_destroy = false;
+            destroy(&mut site);
+        } else if is_changed && rng.u8(..3) == 0 {
+            change(&mut site, copies);
+        } else {
+            inflict(&mut site);
+        }
         let pause = site.world.jitter([ms(100), seconds(2), seconds(5)][rng.usize(..3)]);
         site.run_for(pause);
     }

@@ -8,21 +8,13 @@ use pipit::wire::records::{BatchBuilder, records};
 
 use crate::history::Place;
 use crate::logging;
+use crate::operator::{DAMAGES, FILES};
 use crate::route::decode;
-use crate::site::Site;
+use crate::site::{PLACE, Site};
 use crate::world::{World, ms, seconds};
 
-const PLACE: Place = ("readings", 0);
 const HOUR: u64 = 3600;
 const DAY_MS: i64 = 86_400_000;
-
-fn loaded(seed: u64, size: usize) -> Site {
-    let mut site = Site::new(seed, size);
-    site.create_topic(PLACE.0, 1, -1, &[]);
-    site.load(PLACE.0, 1);
-    site.run_for(seconds(8));
-    site
-}
 
 /// With the store's own defaults.
 fn quiet(size: usize, adjust: impl Fn(&mut pipit::store::StoreSettings)) -> Site {
@@ -51,23 +43,9 @@ fn summary(site: &Site, node: usize, place: Place) -> &pipit::store::Summary {
     &site.world.broker(node).unwrap().logs().get(site.log_id(node, place)).unwrap().summary
 }
 
-/// Of each kind of file, zeroed, truncated, deleted and flipped as the seed says.
+/// Each kind of file and each damage in turn, as the seeds go by.
 fn damage(site: &mut Site, node: usize, seed: u64) {
-    let kind =
-        ["checkpoint.a", "checkpoint.b", "journal", ".log", ".index", "reserve"][seed as usize % 6];
-    let (rng, mut card) = (&mut site.world.rng, site.world.nodes[node].card.state());
-    let files = card.files().into_iter().filter(|path| path.ends_with(kind));
-    let Some(path) = rng.choice(files.collect::<Vec<_>>()) else { return };
-    log::debug!("damaging {path} on node {node}");
-    match seed / 6 % 4 {
-        0 => card.rot(&path, |bytes| bytes.fill(0)),
-        1 => card.rot(&path, |bytes| bytes.truncate(rng.usize(..=bytes.len()))),
-        2 => card.lose_file(&path),
-        _ => card.rot(&path, |bytes| {
-            let written: Vec<usize> = (0..bytes.len()).filter(|&at| bytes[at] != 0).collect();
-            rng.choice(written).into_iter().for_each(|at| bytes[at] ^= 1 << rng.u8(..8));
-        }),
-    }
+    site.damage(node, FILES[seed as usize % 6], DAMAGES[seed as usize / 6 % 4]);
 }
 
 #[test]
@@ -75,7 +53,7 @@ fn any_damage_to_one_of_several_replicas_heals() {
     for seed in 0..72 {
         println!("seed {seed}");
         let size = if seed < 48 { 3 } else { 2 };
-        let mut site = loaded(seed, size);
+        let mut site = Site::loaded(seed, size);
         (0..size).for_each(|node| site.world.cut_power(node));
         let node = site.world.rng.usize(..size);
         damage(&mut site, node, seed);
@@ -88,7 +66,7 @@ fn any_damage_to_one_of_several_replicas_heals() {
 fn a_lone_node_survives_any_damage_and_names_what_it_lost() {
     for seed in 0..72 {
         println!("seed {seed}");
-        let mut site = loaded(seed, 1);
+        let mut site = Site::loaded(seed, 1);
         // The closing frame is what shows that the one before it was flushed.
         site.is_loaded = false;
         site.run_for(seconds(7));
@@ -278,7 +256,7 @@ fn more_keys_than_one_pass_can_map_are_compacted_in_several() {
 
 #[test]
 fn a_node_that_lost_both_checkpoints_keeps_its_files_and_joins_again() {
-    let mut site = loaded(1, 3);
+    let mut site = Site::loaded(1, 3);
     site.world.kill(0);
     for path in ["checkpoint.a", "checkpoint.b"] {
         site.world.nodes[0].card.state().lose_file(path);
@@ -287,17 +265,4 @@ fn a_node_that_lost_both_checkpoints_keeps_its_files_and_joins_again() {
     site.finish();
     let files = site.world.nodes[0].card.state().files();
     assert!(files.iter().any(|path| path.starts_with("set-aside/") && path.ends_with(".log")));
-}
-
-#[test]
-fn an_old_image_of_a_card_is_noticed_and_does_no_harm() {
-    for (seed, size) in (0..12).zip([3, 2].into_iter().cycle()) {
-        let (mut site, node) = (loaded(seed, size), seed as usize / 2 % size);
-        let image = site.world.nodes[node].card.image();
-        site.run_for(seconds(5));
-        site.world.cut_power(node);
-        site.world.nodes[node].card = image;
-        site.finish();
-        assert!(logging::count("older than the cluster remembers") > 0);
-    }
 }

@@ -1,7 +1,9 @@
 //! A cluster with topics and clients, and the checks that end every run.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use pipit::cluster::{Image, Standing};
 use pipit::wire::ids::{LogId, NodeId};
 use pipit::wire::kafka::*;
 
@@ -10,6 +12,7 @@ use crate::history::{History, Place};
 use crate::route::decode;
 use crate::world::{World, ms, seconds};
 
+pub const PLACE: Place = ("readings", 0);
 const STEP: Duration = ms(20);
 /// Once faults end, everything must be well again within this.
 const PROGRESS: Duration = seconds(90);
@@ -20,12 +23,23 @@ pub struct Site {
     clients: Vec<Box<dyn Client>>,
     places: Vec<Place>,
     pub is_loaded: bool,
+    /// Nodes that an operator has asked to remove.
+    pub unwanted: BTreeSet<usize>,
 }
 
 impl Site {
     /// Started, formed and without topics.
     pub fn new(seed: u64, size: usize) -> Self {
         Self::of(World::new(seed, size))
+    }
+
+    /// With `PLACE` at the default factor, and clients that have been at it for a while.
+    pub fn loaded(seed: u64, size: usize) -> Self {
+        let mut site = Self::new(seed, size);
+        site.create_topic(PLACE.0, 1, -1, &[]);
+        site.load(PLACE.0, 1);
+        site.run_for(seconds(8));
+        site
     }
 
     pub fn of(world: World) -> Self {
@@ -36,6 +50,7 @@ impl Site {
             clients: Vec::new(),
             places: Vec::new(),
             is_loaded: true,
+            unwanted: BTreeSet::new(),
         };
         (0..site.world.nodes.len()).for_each(|node| site.world.start(node));
         site.wait_for("the cluster to form", |site| site.trouble().is_none());
@@ -66,6 +81,14 @@ impl Site {
             self.run_for(STEP);
         }
         self.world.now - start
+    }
+
+    /// Says how long it took until a write to `PLACE` was acknowledged that had not been before.
+    pub fn wait_for_a_write(&mut self) -> Duration {
+        // Answers that were already on their way do not count.
+        self.run_for(2 * STEP);
+        let end = self.history.known_end(PLACE);
+        2 * STEP + self.wait_for("a write", |site| site.history.known_end(PLACE) > end)
     }
 
     /// Sends one request to one node, and gives the reply.
@@ -122,6 +145,10 @@ impl Site {
         self.clients.push(Box::new(client));
     }
 
+    pub fn dismiss_clients(&mut self) {
+        self.clients.clear();
+    }
+
     pub fn log_id(&self, node: usize, (name, partition): Place) -> LogId {
         LogId { topic: self.world.image(node).unwrap().topic_named(name).unwrap().0, partition }
     }
@@ -131,10 +158,9 @@ impl Site {
     }
 
     pub fn leader(&self, place: Place) -> usize {
-        self.partition(self.world.running()[0], place).leader.unwrap().0 as usize
+        self.partition(self.controller().unwrap(), place).leader.unwrap().0 as usize
     }
 
-    #[expect(dead_code)]
     pub fn controller(&self) -> Option<usize> {
         let leads = |&node: &usize| {
             self.world.broker(node).unwrap().cluster().controller_node()
@@ -157,31 +183,46 @@ impl Site {
             if is_dead {
                 world.cut_power(index);
             }
-            world.start(index);
+            if !world.nodes[index].failure.as_ref().is_some_and(|it| it.contains("was removed")) {
+                world.start(index);
+            }
         }
     }
 
-    fn unfinished(&self) -> Option<String> {
+    pub fn unfinished(&self) -> Option<String> {
         self.clients.iter().find_map(|client| client.unfinished(&self.history))
+    }
+
+    pub fn agreed_image(&self) -> Option<&Image> {
+        self.world.image(self.controller()?)
     }
 
     /// What keeps the cluster from being whole, if anything.
     pub fn trouble(&self) -> Option<String> {
+        let Some(image) = self.agreed_image() else { return Some("there is no controller".into()) };
         for (index, node) in self.world.nodes.iter().enumerate() {
+            let member = image.members.get(&NodeId(index as i32));
+            if member.is_none() && self.unwanted.contains(&index) {
+                continue;
+            }
             if !self.world.broker(index).is_some_and(|broker| broker.cluster().is_registered()) {
                 return Some(format!("node {index} is not registered ({:?})", node.failure));
             }
-            if self.world.image(index) != self.world.image(0) {
-                return Some(format!("nodes 0 and {index} have different metadata"));
+            if self.world.image(index) != Some(image) {
+                return Some(format!("node {index} and the controller have different metadata"));
+            }
+            if member?.standing != Standing::Regular {
+                return Some(format!("node {index} is {:?}", member?.standing));
             }
         }
-        let image = self.world.image(0)?;
         let voters = image.members.values().filter(|member| member.is_voter).count();
         if voters != [1, 1, 1, 3, 3, 5][image.members.len().min(5)] {
             return Some(format!("{voters} of {} nodes vote", image.members.len()));
         }
         let lacking = image.partitions().find(|(_, _, partition)| {
-            partition.in_sync.len() != partition.replicas.len() || partition.leader.is_none()
+            partition.in_sync.len() != partition.replicas.len()
+                || partition.leader.is_none()
+                || partition.moving.is_some()
         });
         lacking.map(|(log, _, partition)| {
             format!("{} is not in sync: {partition:?}", image.describe(log))
@@ -201,7 +242,7 @@ impl Site {
     }
 
     fn unequal_replicas(&self) -> Option<String> {
-        let image = self.world.image(0)?;
+        let Some(image) = self.agreed_image() else { return self.trouble() };
         let differs = |(id, topic, partition): &(
             LogId,
             &pipit::cluster::Topic,

@@ -21,7 +21,7 @@ pub struct Socket {
 impl World {
     /// `None` if the node is down.
     pub fn open_socket(&mut self, node: usize) -> Option<u64> {
-        let run = self.run_of(node)?;
+        let run = self.run_of(node).filter(|_| !self.nodes[node].is_hidden)?;
         let local = SocketAddr::new(self.nodes[node].address.into(), 9092);
         let connection = self.feed(node, |broker, _| {
             broker.client_connected(local, Ipv4Addr::new(192, 0, 2, 200).into())

@@ -57,6 +57,8 @@ pub struct Node {
     pub card_stalled_until: Duration,
     pub paused_until: Duration,
     pub wall_offset_ms: i64,
+    /// From clients.
+    pub is_hidden: bool,
 }
 
 pub struct Process {
@@ -109,7 +111,7 @@ impl World {
             journal_bytes: self.rng.u64(40_000..400_000),
             bypass_bytes: self.rng.usize(500..20_000),
             flushes_per_second: self.rng.bool().then(|| self.rng.u32(10..200)),
-            scrub_bytes_per_second: 2 << 20,
+            scrub_bytes_per_second: 8 << 20,
             ..StoreSettings::default()
         };
         self.nodes.push(Node {
@@ -124,6 +126,7 @@ impl World {
             card_stalled_until: Duration::ZERO,
             paused_until: Duration::ZERO,
             wall_offset_ms: 1_800_000_000_000,
+            is_hidden: false,
         });
         index
     }
@@ -136,9 +139,11 @@ impl World {
     /// Like `at`, but void if that run of the node has ended, and put off while it is paused.
     pub fn at_node(&mut self, time: Duration, run: Run, action: impl FnOnce(&mut World) + 'static) {
         fn attempt(world: &mut World, run: Run, action: Action) {
-            let paused_until = world.nodes[run.0].paused_until;
             if world.run_of(run.0) != Some(run) {
-            } else if world.now < paused_until {
+                return;
+            }
+            let paused_until = world.nodes[run.0].paused_until;
+            if world.now < paused_until {
                 world.at(paused_until, move |world| attempt(world, run, action));
             } else {
                 action(world);
@@ -162,7 +167,8 @@ impl World {
     }
 
     pub fn run_of(&self, node: usize) -> Option<Run> {
-        self.nodes[node].process.as_ref().map(|_| Run(node, self.nodes[node].runs))
+        let Node { process, runs, .. } = self.nodes.get(node)?;
+        process.as_ref().map(|_| Run(node, *runs))
     }
 
     pub fn process(&mut self, node: usize) -> &mut Process {

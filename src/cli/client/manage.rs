@@ -1,28 +1,36 @@
 //! Asking a broker about the cluster, and for changes to it.
 
+use std::time::Duration;
+
 use serde::de::DeserializeOwned;
 
 use super::Cluster;
 use super::connection::Address;
-use super::retry::Setback;
+use super::retry::{Patience, Setback};
 use crate::cli::Failure;
 use crate::wire::kafka::{ErrorCode, ManageRequest, MetadataRequest};
 use crate::wire::manage::Question;
+
+/// Long enough for a node to find a controller, or to be sure that there is none.
+const ELECTION: Duration = Duration::from_secs(4);
 
 impl Cluster {
     fn try_asking<T: DeserializeOwned>(&mut self, question: &Question) -> Result<T, Setback> {
         let question = &serde_json::to_vec(question).unwrap_or_default();
         let response = self.ask_any(&ManageRequest { question })?;
         let failed = |message: &str| Setback::Final(Failure::failed(message));
-        if response.error_code != ErrorCode::NONE {
-            return Err(failed(&response.error_message.unwrap_or_default()));
+        let message = response.error_message.unwrap_or_default();
+        match response.error_code {
+            ErrorCode::NONE => {}
+            ErrorCode::NOT_CONTROLLER => return Err(Setback::Passing(Failure::failed(message))),
+            _ => return Err(failed(&message)),
         }
         serde_json::from_slice(response.answer)
             .map_err(|_| failed("the broker's answer cannot be read; use the pipit that it runs"))
     }
 
     pub fn ask<T: DeserializeOwned>(&mut self, question: &Question) -> Result<T, Failure> {
-        self.try_asking(question).map_err(Setback::into_failure)
+        Patience::new(ELECTION).retry(|| self.try_asking(question))
     }
 
     /// Asks any broker that `meet_the_rest` has found, and outwaits a failover.

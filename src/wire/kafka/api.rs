@@ -91,6 +91,7 @@ apis! {
     DescribeConfigs = 32, 0..=4, flexible 4,
         DescribeConfigsRequest<'_> => DescribeConfigsResponse<'a>;
     AlterConfigs = 33, 0..=2, flexible 2, AlterConfigsRequest<'_> => AlterConfigsResponse<'a>;
+    DescribeLogDirs = 35, 1..=4, flexible 2, DescribeLogDirsRequest<'_> => DescribeLogDirsResponse<'a>;
     CreatePartitions = 37, 0..=3, flexible 2,
         CreatePartitionsRequest<'_> => CreatePartitionsResponse<'a>;
     DeleteGroups = 42, 0..=2, flexible 2, DeleteGroupsRequest<'_> => DeleteGroupsResponse<'a>;
@@ -131,6 +132,7 @@ pub const SERVED: &[ApiKey] = &[
     ApiKey::DeleteRecords,
     ApiKey::InitProducerId,
     ApiKey::OffsetForLeaderEpoch,
+    ApiKey::DescribeLogDirs,
     ApiKey::CreatePartitions,
     ApiKey::DeleteGroups,
     ApiKey::ElectLeaders,

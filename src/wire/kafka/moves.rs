@@ -75,11 +75,11 @@ messages! {
     struct ElectLeadersRequest<'a> {
         /// 0 for the preferred leader, 1 for any replica that is live.
         election_type: i8 [1..],
-        topic_partitions: Option<Vec<ElectedTopic<'a>>>,
+        topic_partitions: Option<Vec<TopicPartitions<'a>>>,
         timeout_ms: i32 = 60_000,
     }
 
-    struct ElectedTopic<'a> {
+    struct TopicPartitions<'a> {
         topic: &'a str,
         partitions: Vec<i32>,
     }
@@ -156,6 +156,38 @@ messages! {
         name: &'a str [2..],
         host: &'a str [2..],
         port: u16 [2..],
+    }
+}
+
+messages! {
+    struct DescribeLogDirsRequest<'a> {
+        topics: Option<Vec<TopicPartitions<'a>>>,
+    }
+
+    struct DescribeLogDirsResponse<'a> {
+        throttle_time_ms: i32,
+        error_code: ErrorCode [3..],
+        results: Vec<LogDir<'a>>,
+    }
+
+    struct LogDir<'a> {
+        error_code: ErrorCode,
+        log_dir: &'a str,
+        topics: Vec<LogDirTopic<'a>>,
+        total_bytes: i64 [4..] = -1,
+        usable_bytes: i64 [4..] = -1,
+    }
+
+    struct LogDirTopic<'a> {
+        name: &'a str,
+        partitions: Vec<LogDirPartition>,
+    }
+
+    struct LogDirPartition {
+        partition_index: i32,
+        partition_size: i64,
+        offset_lag: i64,
+        is_future_key: bool,
     }
 }
 

@@ -1,0 +1,1 @@
+"""Bugs planted in a copy of the source, to show that the simulator catches them."""

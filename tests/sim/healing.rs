@@ -1,0 +1,144 @@
+//! A cluster that looks after itself: stalls, failing cards, voters, clones and recovery.
+
+use pipit::wire::ids::NodeId;
+use pipit::wire::kafka::*;
+use pipit::wire::manage::Order;
+
+use crate::logging;
+use crate::route::decode;
+use crate::site::{PLACE, Site};
+use crate::world::{World, seconds};
+
+fn voters(site: &Site) -> Vec<usize> {
+    let members = site.agreed_image().into_iter().flat_map(|image| &image.members);
+    members.filter(|(_, member)| member.is_voter).map(|(node, _)| node.0 as usize).collect()
+}
+
+#[test]
+fn a_card_that_stalls_for_ten_seconds_starts_no_election_storm() {
+    for seed in 0..12 {
+        let mut site = Site::loaded(seed, 3);
+        let before = (logging::count("is the controller"), site.partition(0, PLACE).leader_epoch);
+        site.world.nodes[seed as usize % 3].card_stalled_until = site.world.now + seconds(10);
+        site.run_for(seconds(30));
+        // A controller with a change to make hands over once, and each node says so.
+        assert!(logging::count("is the controller") <= before.0 + 3);
+        assert_eq!(site.partition(0, PLACE).leader_epoch, before.1);
+        site.finish();
+    }
+}
+
+#[test]
+fn a_node_whose_card_fails_gives_up_its_partitions_and_takes_them_back() {
+    for seed in 0..6 {
+        let mut site = Site::loaded(seed, 3);
+        let node = if seed % 2 == 0 { site.leader(PLACE) } else { site.controller().unwrap() };
+        site.world.nodes[node].card.state().is_read_only = true;
+        assert!(site.wait_for_a_write() < seconds(10));
+        site.wait_for("it to be fenced", |site| {
+            site.agreed_image().is_some_and(|it| !it.is_live(NodeId(node as i32)))
+        });
+        site.finish();
+    }
+}
+
+#[test]
+fn a_slow_follower_leaves_the_in_sync_set_and_returns() {
+    let mut site = Site::loaded(1, 4);
+    let (leader, controller) = (site.leader(PLACE), site.controller().unwrap());
+    let mut replicas = site.partition(leader, PLACE).replicas.iter().map(|node| node.0 as usize);
+    let slow = replicas.find(|node| ![leader, controller].contains(node)).unwrap();
+    site.world.nodes[slow].card_stalled_until = site.world.now + seconds(40);
+    assert!(site.wait_for_a_write() < seconds(14));
+    assert_eq!(site.partition(leader, PLACE).in_sync.len(), 2);
+    site.finish();
+}
+
+#[test]
+fn a_voter_that_stays_away_is_replaced() {
+    let mut site = Site::loaded(1, 4);
+    let first = voters(&site)[0];
+    site.world.cut_power(first);
+    site.wait_for("another voter", |site| {
+        voters(site).len() == 3 && !voters(site).contains(&first)
+    });
+    // With the old voters this would be the end of the quorum.
+    let second = voters(&site)[0];
+    site.world.cut_power(second);
+    site.wait_for("a controller", |site| {
+        site.agreed_image().is_some_and(|it| !it.is_live(NodeId(second as i32)))
+    });
+    site.finish();
+}
+
+#[test]
+fn a_clone_stops_and_leaves_the_running_node_alone_even_if_that_is_the_only_voter() {
+    for (size, original) in [(2, 0), (2, 1), (3, 0)] {
+        let mut site = Site::loaded(1, size);
+        let (card, settings) =
+            (site.world.nodes[original].card.image(), site.world.nodes[original].settings.clone());
+        site.run_for(seconds(3));
+        let (members, clone) =
+            (site.agreed_image().unwrap().members.clone(), site.world.add_node());
+        (site.world.nodes[clone].card, site.world.nodes[clone].settings) = (card, settings);
+        // Clients know the gateways by address, and nobody has told them of this one.
+        site.world.nodes[clone].is_hidden = true;
+        site.world.start(clone);
+        site.wait_for("the clone to stop", |site| site.world.nodes[clone].failure.is_some());
+        assert!(site.world.nodes.pop().unwrap().failure.unwrap().contains("is a clone"));
+        assert_eq!(site.agreed_image().unwrap().members, members);
+        site.finish();
+    }
+}
+
+#[test]
+fn the_survivors_of_five_keep_every_record_after_recover_and_the_rest_rejoin() {
+    for seed in 0..8 {
+        let mut site = Site::loaded(seed, 5);
+        let holders = site.partition(0, PLACE).replicas.clone();
+        let bystander = (0..5).find(|&node| !holders.contains(&NodeId(node as i32))).unwrap();
+        let holder = holders[seed as usize % 3].0 as usize;
+        (0..5)
+            .filter(|node| ![bystander, holder].contains(node))
+            .for_each(|node| site.world.cut_power(node));
+        site.run_for(seconds(8));
+        site.order([holder, bystander][seed as usize % 2], Order::Recover);
+        site.wait_for_a_write();
+        site.finish();
+    }
+}
+
+#[test]
+fn a_replica_that_is_behind_leads_only_on_request() {
+    let mut world = World::new(1, 3);
+    world.nodes[2].settings.cluster.is_witness = true;
+    let mut site = Site::of(world);
+    site.create_topic(PLACE.0, 1, -1, &[]);
+    site.load(PLACE.0, 1);
+    let leader = site.leader(PLACE);
+    site.world.kill(1 - leader);
+    site.run_for(seconds(6));
+    site.world.kill(leader);
+    site.world.start(1 - leader);
+    site.run_for(seconds(30));
+    assert_eq!(site.partition(2, PLACE).leader, None);
+
+    site.dismiss_clients();
+    let mut elect = |election_type| {
+        let topic_partitions = Some(vec![TopicPartitions { topic: PLACE.0, partitions: vec![0] }]);
+        let reply = site.ask(
+            2,
+            2,
+            &ElectLeadersRequest { election_type, topic_partitions, ..Default::default() },
+        );
+        decode::<ElectLeadersResponse<'_>>(&reply, 2).replica_election_results[0].partition_result
+            [0]
+        .error_code
+    };
+    let expected = [
+        ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE,
+        ErrorCode::NONE,
+        ErrorCode::ELECTION_NOT_NEEDED,
+    ];
+    assert_eq!([0, 1, 1].map(&mut elect), expected);
+}
