@@ -73,7 +73,7 @@ impl Broker {
                 });
             }
             let is_live = |node: &NodeId| nodes.get(node).is_some_and(|node| node.live);
-            let adding = partition.moving.as_ref().map_or(0, |moving| moving.adding.len());
+            let adding = partition.moving.as_ref().map_or(0, |moving| moving.adding().len());
             let copies = partition.in_sync.iter().filter(|node| is_live(node)).count();
             let lists: [(&mut Vec<String>, bool); 3] = [
                 (&mut offline, !partition.leader.as_ref().is_some_and(is_live)),

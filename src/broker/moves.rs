@@ -117,7 +117,7 @@ impl Broker {
                 Some(OngoingPartitionReassignment {
                     partition_index: index,
                     replicas: ids(&partition.replicas),
-                    adding_replicas: ids(&moving.adding),
+                    adding_replicas: ids(&moving.adding()),
                     removing_replicas: removing.map(|node| node.0).collect(),
                 })
             };

@@ -2,6 +2,7 @@
 //!
 //! A change prints its plan first, and starts only on `--yes` or a yes at the terminal.
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
@@ -91,8 +92,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
         // The broker that is asked may be the one that goes.
         cluster.meet_the_rest()?;
     }
-    cluster.ask::<Plan>(&change(false))?;
-    if consent.no_wait { Ok(()) } else { wait(&mut cluster, &order) }
+    let started: Plan = cluster.ask(&change(false))?;
+    if consent.no_wait { Ok(()) } else { wait(&mut cluster, &order, &started) }
 }
 
 fn print<T: serde::Serialize>(
@@ -125,10 +126,12 @@ fn confirm() -> Result<(), Failure> {
     }
 }
 
-fn wait(cluster: &mut Cluster, order: &Order) -> Result<(), Failure> {
+fn wait(cluster: &mut Cluster, order: &Order, plan: &Plan) -> Result<(), Failure> {
+    let planned: BTreeSet<&String> = plan.moves.iter().map(|it| &it.partition).collect();
     let mut report_at = Instant::now() + REPORT_EVERY;
     loop {
-        let status: Status = cluster.keep_asking(&Question::Status)?;
+        let mut status: Status = cluster.keep_asking(&Question::Status)?;
+        status.moving.retain(|partition| planned.contains(partition));
         let is_live = |id| status.nodes.iter().any(|node| node.id == id && node.live);
         let waiting = match order {
             Order::Recover if status.controller.is_none() || !is_live(status.node) => {
@@ -139,7 +142,7 @@ fn wait(cluster: &mut Cluster, order: &Order) -> Result<(), Failure> {
                 format!("{} to move", counted(status.moving.len() as u64, "partition"))
             }
             Order::Remove(id) if status.nodes.iter().any(|node| node.id == *id) => {
-                format!("node {id} is handing over its vote")
+                format!("node {id} is handing over its partitions and its vote")
             }
             _ => return Ok(()),
         };

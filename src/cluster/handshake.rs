@@ -1,10 +1,10 @@
 //! Deciding, from its hello, whether a peer that holds the cluster's secret may have a link.
 
-use std::cmp::Ordering;
 use std::time::Duration;
 
 use super::Cluster;
 use super::links::{LinkId, Target};
+use super::rebirth::is_usurped;
 use crate::store::Logs;
 use crate::wire::peer::{Boot, FORMAT_LEVEL, Hello, Message, PROTOCOL_VERSION, Rejection};
 
@@ -76,6 +76,12 @@ impl Cluster {
         frame: &[u8],
         logs: &mut Logs,
     ) {
+        if self.links.is_outdated(link) {
+            if let Ok(Message::Rejected(Rejection::Overruled)) = postcard::from_bytes(frame) {
+                self.overruled(logs);
+            }
+            return self.links.close(link);
+        }
         let Ok((PROTOCOL_VERSION, hello)) = postcard::from_bytes::<(u16, Hello)>(frame) else {
             return self.refuse(
                 now,
@@ -86,12 +92,19 @@ impl Cluster {
         if let Some(reason) = self.objection(&hello) {
             return self.refuse(now, link, reason);
         }
-        let marks = hello.cluster.zip(self.image().map(|image| image.mark));
-        match marks.map(|(theirs, ours)| theirs.incarnation.cmp(&ours.incarnation)) {
-            Some(Ordering::Greater) => return self.outlived(logs),
-            // It has this node's hello, and will come back as an applicant.
-            Some(Ordering::Less) => return self.links.close(link),
-            _ => {}
+        if let Some((theirs, image)) = hello.cluster.zip(self.image())
+            && theirs.incarnation != image.mark.incarnation
+        {
+            if theirs.incarnation < image.mark.incarnation {
+                // It has this node's hello, and closes the link when it has acted on that.
+                self.links.mark_outdated(link);
+            } else if is_usurped(image, theirs) {
+                self.links.send_on(link, &Message::Rejected(Rejection::Overruled));
+                self.links.close(link);
+            } else {
+                self.outlived(logs);
+            }
+            return;
         }
         if let Some(rejection) = self.rejection(now, &hello) {
             self.links.send_on(link, &Message::Rejected(rejection));

@@ -77,7 +77,13 @@ pub struct Partition {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Moving {
     pub target: Nodes,
-    pub adding: Nodes,
+    pub origin: Nodes,
+}
+
+impl Moving {
+    pub fn adding(&self) -> Nodes {
+        self.target.iter().copied().filter(|node| !self.origin.contains(node)).collect()
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -130,6 +130,7 @@ impl Cluster {
         let mark = ClusterMark {
             id: self.rng.u128(1 << 64..0xf8 << 120).to_be_bytes(),
             incarnation: 0,
+            begun_by: None,
             format_level: FORMAT_LEVEL,
         };
         let founder = Member {

@@ -53,6 +53,8 @@ pub enum Target {
 struct Link {
     dialled: Option<Target>,
     peer: Option<Hello>,
+    /// The other end is of an earlier incarnation, and may only object to this one.
+    is_outdated: bool,
     heard_at: Duration,
     pinged_at: Duration,
     /// The frame being filled in each lane.
@@ -102,6 +104,14 @@ impl Links {
         self.by_store.values().filter_map(|&link| self.peer(link))
     }
 
+    pub fn is_outdated(&self, link: LinkId) -> bool {
+        self.links.get(&link).is_some_and(|link| link.is_outdated)
+    }
+
+    pub fn mark_outdated(&mut self, link: LinkId) {
+        self.links.entry(link).and_modify(|link| link.is_outdated = true);
+    }
+
     pub fn dialled(&self, link: LinkId) -> Option<Target> {
         self.links.get(&link)?.dialled
     }
@@ -110,8 +120,14 @@ impl Links {
     pub fn add(&mut self, now: Duration, dialled: Option<Target>) -> Option<LinkId> {
         (self.links.len() < LINKS_MAX).then(|| {
             self.next_id += 1;
-            let link =
-                Link { dialled, peer: None, heard_at: now, pinged_at: now, filling: [None, None] };
+            let link = Link {
+                dialled,
+                peer: None,
+                is_outdated: false,
+                heard_at: now,
+                pinged_at: now,
+                filling: [None, None],
+            };
             self.links.insert(LinkId(self.next_id), link);
             LinkId(self.next_id)
         })

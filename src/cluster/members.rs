@@ -153,7 +153,7 @@ impl Draft {
             partition.add_to_sync(node);
         }
         let may_succeed =
-            |&node: &NodeId| self.image.is_live(node) && partition.is_complete_on(node);
+            |&node: &NodeId| self.image.is_live(node) && partition.replicas.contains(&node);
         if let Some(successor) = change.successor.filter(may_succeed) {
             partition.hand_to(Some(successor));
         }

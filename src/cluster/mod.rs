@@ -351,7 +351,10 @@ impl Cluster {
             Message::Rejected(Rejection::WentBack) => self.went_back(logs),
             Message::Rejected(Rejection::Retired) => self.retire(),
             Message::Rejected(Rejection::Cloned) => self.called_a_clone(now),
-            Message::Welcome(_) | Message::Ping { .. } | Message::Replica(_) => {}
+            Message::Rejected(Rejection::Overruled)
+            | Message::Welcome(_)
+            | Message::Ping { .. }
+            | Message::Replica(_) => {}
         }
     }
 

@@ -17,22 +17,20 @@ use crate::wire::peer::{Done, Nodes, Outcome, REPLICAS_MAX, Refusal};
 impl Partition {
     /// Takes the place of any move under way. False if there would be too many replicas meanwhile.
     pub fn start_move(&mut self, target: &Nodes) -> bool {
-        let is_old = |node: &NodeId| {
-            self.replicas.contains(node)
-                && self.moving.as_ref().is_none_or(|it| !it.adding.contains(node))
-        };
+        let origin = self.moving.as_ref().map_or(&self.replicas, |it| &it.origin).clone();
         // What an earlier move added and this one does not want goes, unless it counts as a copy.
-        let stays =
-            |node: &NodeId| is_old(node) || target.contains(node) || self.is_complete_on(*node);
+        let stays = |node: &NodeId| {
+            origin.contains(node) || target.contains(node) || self.is_complete_on(*node)
+        };
         let kept: Nodes = self.replicas.iter().copied().filter(stays).collect();
         let new = target.iter().copied().filter(|node| !kept.contains(node));
         if kept.len() + new.clone().count() > REPLICAS_MAX {
             return false;
         }
-        let adding = target.iter().copied().filter(|node| !is_old(node)).collect();
+
         let replicas = kept.iter().copied().chain(new).collect();
         self.set_replicas(replicas);
-        self.moving = Some(Box::new(Moving { target: target.clone(), adding }));
+        self.moving = Some(Box::new(Moving { target: target.clone(), origin }));
         true
     }
 
@@ -52,9 +50,10 @@ impl Partition {
     pub fn advance(&mut self, topic: &Topic) {
         let count = |nodes: &Nodes| nodes.iter().filter(|node| self.in_sync.contains(node)).count();
         let is_done = |moving: &&Moving| {
-            let old_copies = self.in_sync.len() - count(&moving.adding);
-            count(&moving.adding) == moving.adding.len()
-                && count(&moving.target) >= old_copies.clamp(1, moving.target.len())
+            let adding = moving.adding();
+            let needed = (self.in_sync.len() - count(&adding)).max(self.min_in_sync.into());
+            count(&adding) == adding.len()
+                && count(&moving.target) >= needed.min(moving.target.len())
         };
         if let Some(target) = self.moving.as_deref().filter(is_done).map(|it| it.target.clone()) {
             self.moving = None;
@@ -130,10 +129,8 @@ impl Draft {
             let idle = || {
                 Refusal::new(ErrorCode::NO_REASSIGNMENT_IN_PROGRESS, "the partition is not moving")
             };
-            let adding = &partition.moving.as_ref().ok_or_else(idle)?.adding;
-            let old =
-                partition.replicas.iter().copied().filter(|node| !adding.contains(node)).collect();
-            return self.move_partition(log, &old);
+            let origin = partition.moving.as_ref().ok_or_else(idle)?.origin.clone();
+            return self.move_partition(log, &origin);
         };
         self.check_replicas(target, &partition.replicas)?;
         let changes_factor = target.len() != partition.target().len();

@@ -79,19 +79,19 @@ impl Draft {
 
     fn plan_removal(&mut self, node: NodeId, notes: &mut Vec<String>) -> Result<Targets, Refusal> {
         let image = &self.image;
-        let Some(member) = image.members.get(&node) else {
+        if !image.members.contains_key(&node) {
             return refuse(format!(
                 "the cluster has no node {node}; `pipit cluster status` lists them"
             ));
-        };
+        }
         if image.brokers().all(|other| other == node) {
             return refuse(format!("node {node} is the only broker; add another first"));
         }
         if let Some((log, ..)) =
-            image.partitions().find(|(.., it)| !member.is_live && it.depends_on(node))
+            image.partitions().find(|(.., it)| it.leader.is_none() && it.replicas.contains(&node))
         {
             return refuse(format!(
-                "node {node} is down and holds the only complete copy of {}; start it again, or delete that topic first",
+                "node {node} holds {}, whose only complete copies are on nodes that are down; start one of them, or delete that topic first",
                 image.describe(log)
             ));
         }

@@ -16,7 +16,7 @@ use crate::store::Logs;
 use crate::wire::ids::NodeId;
 use crate::wire::kafka::ErrorCode;
 use crate::wire::manage::Plan;
-use crate::wire::peer::{Done, Nodes, Outcome, Refusal, Snapshot, encode};
+use crate::wire::peer::{ClusterMark, Done, Nodes, Outcome, Refusal, Snapshot, encode};
 
 const KNOWN_MEMBERS_MAX: usize = 32;
 const CLONE_PATIENCE: Duration = Duration::from_secs(5);
@@ -59,7 +59,13 @@ impl Cluster {
         }
         let mut draft = Draft::new(&image);
         draft.edit_partitions(|_, _, partition| partition.distrust(me));
+        draft.image.mark.begun_by = Some(self.identity.store);
         self.begin_incarnation(me, draft, logs);
+    }
+
+    pub(super) fn overruled(&mut self, logs: &mut Logs) {
+        self.raise_doubt(true, logs);
+        self.start_over(logs);
     }
 
     pub(super) fn outlived(&mut self, logs: &mut Logs) {
@@ -122,6 +128,8 @@ impl Cluster {
                 });
             }
             draft.edit_member(me, |member| member.standing = Standing::Regular);
+            draft.image.mark.begun_by = None;
+            self.raise_doubt(false, logs);
             self.begin_incarnation(me, draft, logs);
         }
         Ok(Done::Plan(Plan { moves: Vec::new(), notes }))
@@ -185,4 +193,11 @@ fn other_addresses(image: &Image, me: Option<NodeId>) -> Vec<String> {
             .map(|interface| SocketAddr::new(interface.address, peer.port).to_string())
     });
     addresses.take(KNOWN_MEMBERS_MAX).collect()
+}
+
+/// Whether a later incarnation was begun unasked, by a store that is not this one's only voter.
+pub fn is_usurped(image: &Image, later: ClusterMark) -> bool {
+    let has_other_voter = |store| image.members.values().any(|it| it.is_voter && it.store != store);
+    later.incarnation >> 32 <= (image.mark.incarnation >> 32) + 1
+        && later.begun_by.is_some_and(has_other_voter)
 }

@@ -1,11 +1,11 @@
 //! The election after an outage. A card can lose its last flushed write, so a leader whose copy
-//! dates from before its start first hears how the other complete copies end, and yields to one
-//! that goes further.
+//! dates from before its start first hears how the other copies end, and yields to one that
+//! goes further. Such a copy has every record of this one that was acknowledged.
 
 use std::time::Duration;
 
 use super::{Context, Replicas};
-use crate::cluster::Partition;
+use crate::cluster::{Partition, Standing};
 use crate::wire::ids::{LogId, NodeId};
 use crate::wire::peer::Nodes;
 
@@ -24,8 +24,11 @@ impl Replicas {
         log: LogId,
         partition: &Partition,
     ) -> Option<Box<Canvass>> {
-        let complete = partition.in_sync.iter().chain(&partition.eligible);
-        let unheard: Nodes = complete.copied().filter(|&node| node != context.me).collect();
+        let may_answer = |node: &NodeId| {
+            let member = context.image.members.get(node).filter(|_| *node != context.me);
+            member.is_some_and(|member| member.standing != Standing::WrittenOff)
+        };
+        let unheard: Nodes = partition.replicas.iter().copied().filter(may_answer).collect();
         (self.unverified.contains(&log) && !unheard.is_empty())
             .then(|| Box::new(Canvass { until: context.now + PATIENCE, unheard }))
     }
@@ -43,9 +46,10 @@ impl Replicas {
             return;
         };
         let own = &context.logs.open(log).summary;
-        if tip <= (own.last_epoch(), own.end) {
+        // An epoch that has not begun yet is from another incarnation.
+        if tip <= (own.last_epoch(), own.end) || tip.0 >= leader.epoch {
             canvass.unheard.retain(|&node| node != from);
-        } else if leader.pending.is_none() {
+        } else if leader.pending.is_none() && context.image.is_live(from) {
             leader.yield_to(log, from);
             let change = leader.pending.as_deref().cloned();
             self.proposals.extend(change);

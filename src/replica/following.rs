@@ -87,6 +87,9 @@ impl Replicas {
         }
         let summary = &context.logs.open(log).summary;
         let end = summary.end_of_epoch(shared.0).1.min(shared.1).max(0);
+        // The leader may have the records that this copy skipped.
+        let skipped = summary.lost.iter().find(|lost| lost.contains(&end));
+        let end = skipped.map_or(end, |lost| lost.start);
         let mut leftovers = leftovers(summary, epoch);
         if end < summary.watermark {
             let (name, last) = (context.image.describe(log), summary.watermark - 1);
@@ -144,7 +147,7 @@ impl Replicas {
     }
 
     pub(super) fn start_received(
-        &self,
+        &mut self,
         context: &mut Context<'_>,
         log: LogId,
         offset: i64,
@@ -152,6 +155,7 @@ impl Replicas {
     ) {
         let offset = offset.min(context.logs.open(log).summary.end);
         let ticket = context.logs.raise_start(log, offset, is_urgent);
+        self.room.dropped = self.room.dropped.max(ticket);
         if is_urgent && context.logs.is_flushed(ticket) {
             self.report_flushed(context, log);
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::leader::Stream;
 use super::{Context, Recipient, Replicas, Role};
-use crate::store::{Chunk, Found, Read, ReadError, Ticket, Wanted};
+use crate::store::{Chunk, Found, Read, ReadError, Wanted};
 use crate::wire::batch::{base_offset_of, batches};
 use crate::wire::ids::{LogId, NodeId};
 use crate::wire::peer::{Message, ReplicaMessage};
@@ -101,7 +101,7 @@ impl Replicas {
         log: LogId,
         offset: i64,
         is_urgent: bool,
-    ) -> Ticket {
+    ) {
         let offset = offset.min(context.logs.open(log).summary.watermark);
         if let Some(leader) =
             self.leader_mut(log).filter(|leader| is_urgent && offset > leader.urgent_start)
@@ -113,7 +113,7 @@ impl Replicas {
         }
         self.owe_followers(context.now, log);
         self.changed.insert(log);
-        context.logs.raise_start(log, offset, is_urgent)
+        self.room.dropped = context.logs.raise_start(log, offset, is_urgent).max(self.room.dropped);
     }
 
     pub(super) fn flushed_received(
@@ -206,16 +206,12 @@ impl Replicas {
 
     /// Sends a peer what it is owed, one chunk of each partition in turn.
     pub(super) fn push(&mut self, context: &mut Context<'_>, node: NodeId) {
-        let mut deferred = Vec::new();
         while let Some(peer) =
             self.peers.get_mut(&node).filter(|peer| peer.unacknowledged_bytes < WINDOW_BYTES)
         {
-            let after_last =
-                peer.last_served.and_then(|last| peer.owed.range(last..).find(|&&log| log != last));
-            let Some(&id) = after_last.or(peer.owed.first()) else { break };
-            peer.owed.remove(&id);
-            peer.last_served = Some(id);
+            let Some(id) = peer.next_turn() else { break };
             let is_reading = peer.is_reading;
+
             let Some((next, log)) = self.next_to_send(context, node, id).zip(context.logs.get(id))
             else {
                 continue;
@@ -228,7 +224,9 @@ impl Replicas {
                 Found::Memory(pieces) => {
                     pieces.iter().for_each(|piece| self.send(context, node, id, piece, arrived))
                 }
-                Found::Disk(_) if is_reading => deferred.push(id),
+                Found::Disk(_) if is_reading => {
+                    self.peers.entry(node).and_modify(|peer| _ = peer.awaiting_disk.insert(id));
+                }
                 Found::Disk(_)
                     if self.is_copying(node, id) && !self.throttle.allows(context.now) =>
                 {
@@ -240,9 +238,6 @@ impl Replicas {
                 }
                 Found::Damaged { .. } => self.try_later(context.now, node, id),
             }
-        }
-        if let Some(peer) = self.peers.get_mut(&node) {
-            peer.awaiting_disk.extend(deferred);
         }
     }
 
@@ -345,7 +340,7 @@ impl Replicas {
             && self.stream(node, read.log).is_some_and(|stream| stream.next == read.wanted.offset);
         let Some(peer) = self.peers.get_mut(&node) else { return };
         peer.is_reading = false;
-        peer.owed.append(&mut peer.awaiting_disk);
+
         match result {
             Ok(chunk) if is_current && !chunk.batches.is_empty() => {
                 if self.is_copying(node, read.log) {

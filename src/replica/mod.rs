@@ -84,7 +84,25 @@ struct Peer {
     unreadable: BTreeSet<LogId>,
     is_reading: bool,
     last_served: Option<LogId>,
+    last_read: Option<LogId>,
     unacknowledged_bytes: usize,
+}
+
+impl Peer {
+    /// Logs take turns in the order of their ids, and those that need the card only while it is free.
+    fn next_turn(&mut self) -> Option<LogId> {
+        let (logs, last) = match self.is_reading || self.awaiting_disk.is_empty() {
+            true => (&mut self.owed, &mut self.last_served),
+            false => (&mut self.awaiting_disk, &mut self.last_read),
+        };
+        let after_last = last.and_then(|last| logs.range(last..).find(|&&log| log != last));
+        *last = Some(*after_last.or(logs.first())?);
+        last.inspect(|log| _ = logs.remove(log))
+    }
+
+    fn has_work(&self) -> bool {
+        !self.owed.is_empty() || !self.is_reading && !self.awaiting_disk.is_empty()
+    }
 }
 
 #[derive(Default)]
@@ -166,17 +184,22 @@ impl Replicas {
         for log in context.logs.ids().filter(is_unknown).collect::<Vec<_>>() {
             context.logs.delete(log, Leftovers::SetAside);
         }
-        for (log, ..) in
-            image.partitions().filter(|(.., it)| doubt.lost_writes && it.depends_on(me))
-        {
-            context.logs.skip(log, SKIPPED_OFFSETS);
-            context
-                .logs
-                .open(log)
-                .summary
-                .lost
-                .iter()
-                .for_each(|lost| report_loss(image, log, lost));
+        for (log, _, partition) in image.partitions().filter(|_| doubt.lost_writes) {
+            let lost = context.logs.get(log).map_or(&[][..], |log| &log.summary.lost);
+            let skipped = lost.iter().find(|lost| lost.end - lost.start >= SKIPPED_OFFSETS);
+            if partition.depends_on(me) {
+                context.logs.skip(log, SKIPPED_OFFSETS);
+                context
+                    .logs
+                    .open(log)
+                    .summary
+                    .lost
+                    .iter()
+                    .for_each(|lost| report_loss(image, log, lost));
+            } else if let Some(start) = skipped.map(|lost| lost.start) {
+                // It may have skipped while it took itself for the only copy.
+                context.logs.truncate(log, start, Leftovers::SetAside);
+            }
         }
     }
 
@@ -298,6 +321,7 @@ impl Replicas {
                 unreadable,
                 is_reading: false,
                 last_served: None,
+                last_read: None,
                 unacknowledged_bytes: 0,
             };
             self.peers.insert(node, peer);
@@ -407,12 +431,8 @@ impl Replicas {
         self.poll_room(context);
         self.poll_repairs(context);
         self.return_credit(context);
-        let owed: Vec<NodeId> = self
-            .peers
-            .iter()
-            .filter(|(_, peer)| !peer.owed.is_empty())
-            .map(|(&node, _)| node)
-            .collect();
+        let owed: Vec<NodeId> =
+            self.peers.iter().filter(|(_, peer)| peer.has_work()).map(|(&node, _)| node).collect();
         owed.into_iter().for_each(|node| self.push(context, node));
         self.followed.retain(|node| context.image.members.contains_key(node));
         for member in self

@@ -20,7 +20,7 @@ pub struct Room {
     /// Nothing is dropped but for a write: another program's files may soon go again.
     is_wanted: bool,
     /// The last drop, which the store's figure must take in before the next.
-    dropped: Ticket,
+    pub dropped: Ticket,
     pub retry_at: Option<Duration>,
     report_at: Duration,
     /// Followed logs that take no records, each with whether its leader has stopped sending.
@@ -115,8 +115,7 @@ impl Replicas {
         }
         for (log, offset) in starts {
             if self.leader(log).is_some() {
-                self.room.dropped =
-                    self.raise_start(context, log, offset, true).max(self.room.dropped);
+                self.raise_start(context, log, offset, true);
             } else {
                 self.send_to_leader(context, log, |epoch| ReplicaMessage::Trim {
                     log,

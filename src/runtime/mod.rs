@@ -31,12 +31,13 @@ use self::node::Node;
 use self::peer_tls::PeerTls;
 use self::workers::Workers;
 use crate::broker::{Broker, BrokerSettings};
-use crate::store::{Disk, Pool, Store, StoreSettings};
+use crate::store::{Disk, Pool, Recovered, Store, StoreSettings};
 use crate::wire::peer::{Endpoints, Listener};
 
 /// How soon a new address from DHCP is advertised.
 const ADDRESS_CHECK: Duration = Duration::from_secs(5);
 const DATE_CHECK: Duration = Duration::from_secs(20);
+const READ_PATIENCE: Duration = Duration::from_secs(30);
 /// For SD cards and eMMC. `docs/wear.md` has what it means for their life.
 const CARD_FLUSHES_PER_SECOND: u32 = 10;
 /// Kept from clients, for the store and the peers.
@@ -119,10 +120,9 @@ fn serve_from(options: Options, disk: Arc<dyn Disk>) -> Result<(), String> {
         .map(PeerTls::new)
         .transpose()
         .map_err(|error| format!("cannot set up peer links: {error}"))?;
-    let (store, recovered) =
-        Store::open(disk.clone(), options.store, u64::from_le_bytes(random()?)).map_err(
-            |error| format!("cannot open the data folder {}: {error}", options.data_dir.display()),
-        )?;
+    let (store, recovered) = open_store(&disk, &options.store).map_err(|error| {
+        format!("cannot open the data folder {}: {error}", options.data_dir.display())
+    })?;
     let pool = Pool::default();
     let broker = Broker::new(
         node::clock(started),
@@ -166,6 +166,24 @@ fn serve_from(options: Options, disk: Arc<dyn Disk>) -> Result<(), String> {
         result.and(flushed)
     });
     smol::block_on(node.executor.run(driver))
+}
+
+/// Outwaits a card that refuses reads for a moment, since what is not read now is given up.
+fn open_store(
+    disk: &Arc<dyn Disk>,
+    settings: &StoreSettings,
+) -> Result<(Store, Recovered), String> {
+    let give_up_at = Instant::now() + READ_PATIENCE;
+    loop {
+        let salt = u64::from_le_bytes(random()?);
+        let opened =
+            Store::open(disk.clone(), settings.clone(), salt).map_err(|it| it.to_string())?;
+        if !opened.1.had_read_errors || Instant::now() >= give_up_at {
+            return Ok(opened);
+        }
+        log::warn!("cannot read all of the journal; trying again");
+        std::thread::sleep(READ_PATIENCE / 6);
+    }
 }
 
 fn announce(broker: &Broker, bound: &Bound) {

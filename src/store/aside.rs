@@ -22,7 +22,7 @@ const DAMAGED_BYTES_MAX: u32 = 256 << 10;
 
 /// Records that are about to be dropped from a log.
 pub struct Aside {
-    log: LogId,
+    pub log: LogId,
     folder: String,
     files: Vec<FileId>,
     tail: Vec<Bytes>,
@@ -65,6 +65,11 @@ impl Aside {
     pub fn report(&self) {
         log::warn!("records that the cluster may not have were set aside in {}", self.folder);
     }
+}
+
+pub fn keep_journal(disk: &dyn Disk, number: u64) -> io::Result<()> {
+    disk.create_folder(SET_ASIDE)?;
+    disk.rename(journal::PATH, &format!("{SET_ASIDE}/{number:016x}.damaged-journal"))
 }
 
 /// Moves a store that has no checkpoint out of the way of a blank one.

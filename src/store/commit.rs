@@ -8,7 +8,8 @@ use std::io;
 use super::aside::{self, Aside};
 use super::catalog::{Entry, Vitals};
 use super::checkpoint::{self, Checkpoint};
-use super::disk::Disk;
+use super::disk::{Disk, is_out_of_space};
+use super::garbage::Garbage;
 use super::queue::Event;
 use super::settle::{self, Round};
 use super::writer::{Fresh, QUIET, Store};
@@ -17,6 +18,8 @@ use crate::wire::ids::LogId;
 
 /// Bounds the guards held at once to 2 MiB, and the time that a commit waits.
 pub const LOGS_PER_ROUND: usize = 512;
+/// After this many failures in a row the fault is taken to be in one file, which is worked around.
+const ATTEMPTS: u32 = 10;
 
 /// The first checkpoint of a journal.
 pub struct Foundation {
@@ -68,9 +71,11 @@ impl Store {
             Origin::Wreck => aside::keep_wreck(disk, self.journal.salt())?,
             Origin::Rebuilt => {
                 // A sound journal beside the old checkpoint would hide the loss, so it comes last.
-                write_asides(&mut self.asides, disk)?;
+                write_asides(&mut self.asides, &mut self.aside_failures, disk)?;
                 disk.sync_everything()?;
                 checkpoint::write(disk, checkpoint, &mut self.stale_copy)?;
+                // Failing that, it is written over.
+                let _ = aside::keep_journal(disk, self.journal.salt());
             }
         }
         self.journal.create(disk)?;
@@ -84,7 +89,7 @@ impl Store {
     }
 
     fn flush_journal(&mut self) -> io::Result<()> {
-        write_asides(&mut self.asides, &*self.disk)?;
+        write_asides(&mut self.asides, &mut self.aside_failures, &*self.disk)?;
         let age = self.age();
         let vitals = Vitals {
             age,
@@ -95,7 +100,8 @@ impl Store {
         self.journal.commit(&*self.disk, &Entry::Vitals(vitals))?;
         self.catalog.vitals = vitals;
         (self.guards_staged, self.committed_at) = (false, self.now);
-        self.removable.extend(self.catalog.garbage.drain(..));
+        let is_free = |garbage: &mut Garbage| self.asides.iter().all(|it| it.log != garbage.log());
+        self.removable.extend(self.catalog.garbage.extract_if(.., is_free));
         Ok(())
     }
 
@@ -123,7 +129,18 @@ impl Store {
             let (state, fresh) = (&self.catalog.logs[log], self.fresh.get(log));
             let chunks = fresh.map_or(&[][..], |fresh| &fresh.chunks);
             let arrived = fresh.map_or(state.summary.arrived, |fresh| fresh.arrived);
-            written.push(round.write(*log, state, chunks, arrived, self.segment_bytes_of(*log))?);
+            let is_hopeless = self.unwritable.get(log) >= Some(&ATTEMPTS);
+            match round.write(
+                *log,
+                state,
+                chunks,
+                arrived,
+                self.segment_bytes_of(*log),
+                is_hopeless,
+            ) {
+                Ok(segments) => written.push(segments),
+                Err(error) => return Err(self.note_unwritable(*log, error)),
+            }
         }
         round.sync()?;
         for (&log, segments) in logs.iter().zip(written) {
@@ -133,9 +150,21 @@ impl Store {
                 self.bypassed_bytes += bytes as u64;
             }
             self.stage(Entry::Settled { log, segments });
+            self.unwritable.remove(&log);
             self.moved.insert(log);
         }
         Ok(())
+    }
+
+    fn note_unwritable(&mut self, log: LogId, error: io::Error) -> io::Error {
+        if !is_out_of_space(&error) {
+            let failures = self.unwritable.entry(log).or_default();
+            *failures = failures.saturating_add(1);
+            if *failures == ATTEMPTS {
+                self.stage(Entry::Roll { log });
+            }
+        }
+        error
     }
 
     pub(super) fn is_unsettled(&self, log: LogId) -> bool {
@@ -169,11 +198,16 @@ impl Store {
     }
 }
 
-fn write_asides(asides: &mut Vec<Aside>, disk: &dyn Disk) -> io::Result<()> {
-    if !asides.is_empty() {
-        asides.iter().try_for_each(|aside| aside.write(disk))?;
-        disk.sync_everything()?;
+/// Commits wait for this, but not for ever: they may be what frees the space that it needs.
+fn write_asides(asides: &mut Vec<Aside>, failures: &mut u32, disk: &dyn Disk) -> io::Result<()> {
+    if asides.is_empty() {
+        return Ok(());
+    }
+    let written = asides.iter().try_for_each(|aside| aside.write(disk));
+    let result = written.and_then(|()| disk.sync_everything());
+    *failures = if result.is_ok() { 0 } else { failures.saturating_add(1) };
+    if result.is_ok() {
         asides.drain(..).for_each(|aside| aside.report());
     }
-    Ok(())
+    if *failures > ATTEMPTS { Ok(()) } else { result }
 }

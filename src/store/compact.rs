@@ -20,7 +20,7 @@ use super::segment::{self, FileId, Segment, State};
 use super::settle::{Appender, Round};
 use super::survey::Survey;
 use super::writer::Store;
-use crate::wire::batch::{Batch, HEADER_BYTES};
+use crate::wire::batch::{Batch, HEADER_BYTES, MAX_BATCH_BYTES};
 use crate::wire::compression::Compression;
 use crate::wire::ids::LogId;
 use crate::wire::records::{BatchBuilder, EMPTY_OFFSETS_MAX, Record, empty_batch, records};
@@ -164,7 +164,13 @@ impl EmptyRun {
             Sifted::Whole => out.extend_from_slice(batch.bytes()),
             Sifted::Thinned(kept) => {
                 let codec = Compression::from_attributes(batch.attributes());
-                out.extend(kept.finish(codec.unwrap_or(Compression::None)));
+                let thinned = kept.finish(codec.unwrap_or(Compression::None));
+                // Its producer may have had a stronger compressor.
+                out.extend_from_slice(if thinned.len() > MAX_BATCH_BYTES {
+                    batch.bytes()
+                } else {
+                    &thinned
+                });
             }
             Sifted::Nothing => self.0 = Some((batch.base_offset()..end, epoch)),
         }
@@ -211,8 +217,10 @@ impl Compaction {
         };
         let guard = state.layout.guard_of(survey.segment.file);
         let is_finished = survey.step(disk, guard, Some(&state.summary.epochs), visit)?;
-        if let Phase::Writing { output, .. } = &mut self.phase {
-            output.add(&out, u32::MAX)?;
+        if let Phase::Writing { output, .. } = &mut self.phase
+            && !output.add(&out, u32::MAX)?.is_empty()
+        {
+            return Err(io::Error::other("a compacted batch does not fit"));
         }
         self.survey = Some(survey);
         Ok(self.survey.take_if(|_| is_finished))

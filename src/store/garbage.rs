@@ -23,6 +23,11 @@ pub fn bytes_in<'a>(garbage: impl IntoIterator<Item = &'a Garbage>) -> u64 {
 }
 
 impl Garbage {
+    pub fn log(&self) -> LogId {
+        let (Self::File(log, ..) | Self::Folder(log)) = *self;
+        log
+    }
+
     /// Only to be called when the entry that made it garbage is flushed. `busy` is being written.
     pub fn remove(
         &self,

@@ -38,7 +38,7 @@ pub enum Ending {
     /// Nothing, or one frame whose write was cut short and so was never acknowledged.
     Clean,
     /// Frames that had been flushed are unreadable. These are the entries of those after them.
-    Gap(Vec<Entry>),
+    Gap { later: Vec<Entry>, is_readable: bool },
 }
 
 struct FrameHeader {
@@ -178,7 +178,7 @@ impl Journal {
                 self.read_frame(file, copies)?.into_iter().flat_map(|(_, entries)| entries),
             );
         }
-        Ok(Ending::Gap(later))
+        Ok(Ending::Gap { later, is_readable })
     }
 
     /// The entries of the first copy that is whole, and where it ends.

@@ -49,7 +49,7 @@ pub fn rebuild(
         let files = names.iter().filter(|name| name.ends_with(".log"));
         let mut files: Vec<FileId> = files.filter_map(|name| FileId::named(name)).collect();
         files.retain(|file| file.serial >= first_new);
-        adopt_files(disk, log, state, &files, age)?;
+        adopt_files(disk, log, state, &files, &chunks, age)?;
         adopt_chunks(state, chunks, age);
         files.retain(|&file| !state.layout.uses(file));
         asides.extend((!files.is_empty()).then(|| Aside::of_files(log, files, first_new)));
@@ -78,8 +78,17 @@ fn adopt_files(
     log: LogId,
     state: &mut LogState,
     files: &[FileId],
+    later: &[Bytes],
     age: i64,
 ) -> io::Result<()> {
+    let chunks = [&state.tail[..], later].concat();
+    let journaled = chunks.iter().flat_map(|chunk| batches(chunk));
+    let journaled: BTreeMap<i64, Batch<'_>> = journaled.map(|it| (it.base_offset(), it)).collect();
+    // A file can hold a write that a crash cut short, and whose offsets then went to other records.
+    let is_stale = |batch: Batch<'_>| {
+        let rival = journaled.range(..batch.end_offset()).next_back().map(|(_, rival)| rival);
+        rival.is_some_and(|it| it.end_offset() > batch.base_offset() && it.bytes() != batch.bytes())
+    };
     let open = state.layout.segments.last().filter(|last| last.state == State::Open).copied();
     let starts = open.map(|open| (open.file, Some(open.last())));
     for (file, from) in starts.into_iter().chain(files.iter().map(|&file| (file, None))) {
@@ -90,10 +99,15 @@ fn adopt_files(
         let unknown = whole.part(from.unwrap_or(whole.first()), whole.last(), State::Closed);
         let (mut survey, mut facts) = (Survey::new(log, unknown), Vec::<BatchFacts>::new());
         survey.skips_unreadable = true;
-        while !survey
-            .step(disk, state.layout.guard_of(file), None, |batch| facts.push(batch.into()))?
-        {
-        }
+        let mut stale = Vec::new();
+        let mut visit = |batch: Batch<'_>| {
+            facts.push(batch.into());
+            stale.extend(is_stale(batch).then(|| batch.base_offset()));
+        };
+        while !survey.step(disk, state.layout.guard_of(file), None, &mut visit)? {}
+        survey
+            .parts
+            .retain(|part| !stale.iter().any(|offset| (part.base..part.end).contains(offset)));
         for part in survey.parts.into_iter().filter(Segment::is_readable) {
             let mut inside = facts
                 .iter()

@@ -34,6 +34,8 @@ pub struct Recovered {
     pub notes: BTreeMap<u64, Bytes>,
     /// The damage that opening came across.
     pub problems: Vec<String>,
+    /// The card refused part of the journal. Opening again later may find more.
+    pub had_read_errors: bool,
     pub(super) logs: BTreeMap<LogId, LogState>,
     pub(super) commits: u64,
     pub(super) vitals: Vitals,
@@ -78,9 +80,9 @@ impl Store {
         let mut journal = Journal::new(journal_salt, journal_sequence);
         let ending = match &mut journal_file {
             Some(file) => journal.replay(&mut **file, |entry| catalog.apply(entry))?,
-            None => Ending::Gap(Vec::new()),
+            None => Ending::Gap { later: Vec::new(), is_readable: true },
         };
-        let later = match ending {
+        let (later, is_readable) = match ending {
             Ending::Clean if journal.size() >= catalog.vitals.journal_bytes => {
                 let is_behind = sequences[0] != sequences[1];
                 if is_behind {
@@ -92,8 +94,8 @@ impl Store {
                 let problem = format!("{other} is unreadable; the other copy is enough");
                 return Ok(store.opened(sequences[newer ^ 1].is_none().then_some(problem)));
             }
-            Ending::Clean => Vec::new(),
-            Ending::Gap(later) => later,
+            Ending::Clean => (Vec::new(), true),
+            Ending::Gap { later, is_readable } => (later, is_readable),
         };
         let asides = rebuild(&*disk, &mut catalog, later)?;
         let journal = Journal::new(salt, journal.next_sequence() + LEAP);
@@ -101,7 +103,8 @@ impl Store {
         (store.stale_copy, store.asides) = (newer ^ 1, asides);
         store.plan_foundation(Origin::Rebuilt);
         let problem = "the journal is damaged, and the latest writes to this node are missing";
-        Ok(store.opened(Some(problem.to_owned())))
+        let (store, recovered) = store.opened(Some(problem.to_owned()));
+        Ok((store, Recovered { had_read_errors: !is_readable, ..recovered }))
     }
 
     fn plan_foundation(&mut self, origin: Origin) {
@@ -113,6 +116,7 @@ impl Store {
         let recovered = Recovered {
             notes: self.catalog.notes.clone(),
             problems: problem.into_iter().collect(),
+            had_read_errors: false,
             logs: self.catalog.logs.clone(),
             commits: self.journal.next_sequence(),
             vitals: Vitals { age: self.first_age, ..self.catalog.vitals },

@@ -107,7 +107,8 @@ impl Appender {
             self.gathered.resize(self.gathered.len() + (self.segment.to - end) as usize, FILLER);
         }
         self.write_gathered(self.segment.to)?;
-        self.index.write(disk, log, self.segment.file)?;
+        // Only a hint, which the scrub mends.
+        let _ = self.index.write(disk, log, self.segment.file);
         Ok((self.segment, self.file))
     }
 }
@@ -133,6 +134,7 @@ impl<'a> Round<'a> {
     }
 
     /// Writes the guarded page, the tail and then `fresh`. Gives the segments as they will be.
+    /// If the guarded file `is_hopeless`, a failure to write it is left for readers to find.
     pub fn write(
         &mut self,
         log: LogId,
@@ -140,14 +142,18 @@ impl<'a> Round<'a> {
         fresh: &[Bytes],
         arrived: i64,
         segment_bytes: u32,
+        is_hopeless: bool,
     ) -> io::Result<Vec<Segment>> {
         let has_batches = !(state.tail.is_empty() && fresh.is_empty());
         let open = open_segment(state, segment_bytes).filter(|_| has_batches);
         if let Some(guard) = &state.layout.guard {
-            let mut file = self.open(log, guard.file, false)?;
-            file.write_at(guard.position.into(), &guard.bytes)?;
-            if open.is_none_or(|open| open.file != guard.file) {
-                self.written(file);
+            let restored = self.open(log, guard.file, false).and_then(|mut file| {
+                file.write_at(guard.position.into(), &guard.bytes).map(|()| file)
+            });
+            match restored {
+                Ok(file) if open.is_none_or(|open| open.file != guard.file) => self.written(file),
+                Err(error) if !is_hopeless => return Err(error),
+                _ => {}
             }
         }
         let mut appender = match open {

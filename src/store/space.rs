@@ -7,7 +7,7 @@
 use std::io;
 use std::time::Duration;
 
-use super::disk::{Disk, Open};
+use super::disk::{Disk, Open, is_out_of_space};
 use super::garbage::bytes_in;
 use super::journal;
 use super::queue::Event;
@@ -92,8 +92,7 @@ impl Store {
 
     /// Gives up the ballast if that may cure `error`, and says whether it did.
     pub(super) fn make_way(&mut self, error: &io::Error) -> bool {
-        use io::ErrorKind::{QuotaExceeded, StorageFull};
-        if !matches!(error.kind(), StorageFull | QuotaExceeded) {
+        if !is_out_of_space(error) {
             return false;
         }
         self.budget.has_ballast = Some(false);

@@ -95,6 +95,9 @@ pub struct Store {
     pub(super) fresh: BTreeMap<LogId, Fresh>,
     pub(super) watermarks: BTreeMap<LogId, i64>,
     pub(super) asides: Vec<Aside>,
+    pub(super) aside_failures: u32,
+    /// How often in a row a log's files have taken no write.
+    pub(super) unwritable: BTreeMap<LogId, u32>,
     pub(super) segment_bytes: BTreeMap<LogId, u32>,
     /// Whether someone waits for a flush, and whether that may not be put off.
     pub(super) owes_flush: bool,
@@ -149,6 +152,8 @@ impl Store {
             fresh: BTreeMap::new(),
             watermarks: BTreeMap::new(),
             asides: Vec::new(),
+            aside_failures: 0,
+            unwritable: BTreeMap::new(),
             segment_bytes: BTreeMap::new(),
             owes_flush: false,
             is_pressed: false,
@@ -189,6 +194,7 @@ impl Store {
             }
             Command::Delete { log, leftovers } => {
                 self.segment_bytes.remove(&log);
+                self.unwritable.remove(&log);
                 self.drop_records(log, 0, leftovers, Entry::Delete { log });
             }
             Command::Restart { log, offset, epoch, leftovers } => {

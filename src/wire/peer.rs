@@ -37,6 +37,8 @@ pub struct ClusterMark {
     pub id: [u8; 16],
     /// Changes when a cluster is recovered without its quorum.
     pub incarnation: u64,
+    /// The store that began this incarnation unasked, taking itself for the only voter.
+    pub begun_by: Option<StoreId>,
     pub format_level: u16,
 }
 
@@ -102,6 +104,8 @@ pub enum Rejection {
     Retired,
     /// It went back, and another run of the same store is in touch.
     Cloned,
+    /// Its incarnation was begun from metadata so old that it did not show the other voters.
+    Overruled,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -24,8 +24,8 @@ BUGS = {
     "a retry stored again": ("src/store/producers.rs", "Sequencing::Retry { base_offset: old.base_offset }", "{ _ = old; Sequencing::Next }"),
     "a move that drops the old copies first": (
         "src/cluster/moves.rs",
-        "count(&moving.adding) == moving.adding.len()",
-        "moving.target.len() < 99 || count(&moving.adding) == moving.adding.len()",
+        "count(&adding) == adding.len()",
+        "adding.len() < 99 || count(&adding) == adding.len()",
     ),
 }
 

@@ -207,6 +207,10 @@ impl Bench {
         (held, damage)
     }
 
+    pub fn records(&self, id: LogId) -> Records {
+        self.found(id).0.records
+    }
+
     /// After `reopen`. What the store holds then counts as flushed.
     pub fn check(&mut self) -> Result<(), String> {
         if let Some(problem) =

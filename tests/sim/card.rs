@@ -52,6 +52,7 @@ struct Inode {
     reserved: usize,
     /// Pages that the card will not give.
     unreadable: BTreeSet<usize>,
+    is_unwritable: bool,
 }
 
 struct Handle {
@@ -175,6 +176,10 @@ impl State {
             .unwrap()
             .unreadable
             .insert(position / PAGE);
+    }
+
+    pub fn make_unwritable(&mut self, path: &str) {
+        self.inodes.get_mut(&self.entries[path].unwrap()).unwrap().is_unwritable = true;
     }
 
     pub fn lose_file(&mut self, path: &str) {
@@ -352,6 +357,9 @@ impl Write for Handle {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let mut state = self.card.state();
         state.change()?;
+        if state.inodes[&self.inode].is_unwritable {
+            return Err(io::Error::other("input/output error"));
+        }
         let end = self.position + bytes.len();
         let allocated = state.inodes[&self.inode].allocated();
         if end > allocated && (end - allocated) as u64 > state.free_bytes() {

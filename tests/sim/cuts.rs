@@ -154,3 +154,32 @@ fn nothing_flushed_is_lost_at_any_step_and_every_sync_is_needed_for_that() {
         assert!(caught.is_some(), "nothing is lost without the sync at {site}");
     }
 }
+
+#[test]
+fn a_write_that_a_crash_cut_short_does_not_come_back_when_the_journal_is_damaged() {
+    for step in 1..12 {
+        let mut bench = Bench::new(Card::new(0));
+        bench.append(log(1), 6000);
+        assert!(bench.flush().and_then(|()| bench.rest()).is_ok());
+        bench.card.state().steps_left = Some(step);
+        bench.append(log(1), 6000);
+        let _ = bench.flush();
+        bench.card.state().steps_left = None;
+        bench.reopen();
+        bench.check().unwrap();
+        // The frame that is hit holds another log's record, and nothing else.
+        for (partition, bytes) in [(2, 3000), (1, 100)] {
+            bench.append(log(partition), bytes);
+            assert!(bench.flush().is_ok());
+        }
+        let expected = bench.records(log(1));
+        bench.card.state().rot("journal", |bytes| {
+            let run =
+                |window: &[u8]| window[0] != 0 && window.iter().all(|&byte| byte == window[0]);
+            let at = (0..bytes.len() - 2900).rfind(|&at| run(&bytes[at..at + 2900])).unwrap();
+            bytes[at] ^= 0xff;
+        });
+        bench.reopen();
+        assert_eq!(bench.records(log(1)), expected, "step {step}");
+    }
+}

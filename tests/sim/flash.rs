@@ -266,3 +266,51 @@ fn a_node_that_lost_both_checkpoints_keeps_its_files_and_joins_again() {
     let files = site.world.nodes[0].card.state().files();
     assert!(files.iter().any(|path| path.starts_with("set-aside/") && path.ends_with(".log")));
 }
+
+#[test]
+fn a_segment_that_takes_no_writes_gives_way_to_a_new_one() {
+    let mut site = Site::loaded(1, 1);
+    let mut card = site.world.nodes[0].card.state();
+    card.files()
+        .iter()
+        .filter(|path| path.starts_with("logs/"))
+        .for_each(|path| card.make_unwritable(path));
+    drop(card);
+    site.run_for(seconds(120));
+    assert!(logging::count("cannot write") > 0 && site.wait_for_a_write() < seconds(1));
+    site.finish();
+}
+
+#[test]
+fn a_follower_with_a_slow_card_has_no_more_dropped_than_it_needs() {
+    let mut site = quiet(3, |_| {});
+    site.create_topic(PLACE.0, 1, 3, &[]);
+    let slow = (site.leader(PLACE) + 1) % 3;
+    site.world.kill(slow);
+    site.world.nodes[slow].store_settings.max_size = MaxSize::Bytes(32 << 20);
+    site.world.nodes[slow].flush_time = seconds(2);
+    site.finish();
+    for _ in 0..200 {
+        assert_eq!(produce(&mut site, PLACE, 0..1, 200_000), ErrorCode::NONE);
+        let held = summary(&site, site.leader(PLACE), PLACE);
+        assert!(held.start == 0 || held.end - held.start > 70, "{} to {}", held.start, held.end);
+    }
+}
+
+#[test]
+fn records_copied_before_the_date_is_known_do_not_age_by_the_time_switched_off() {
+    let mut site = quiet(3, |_| {});
+    site.create_topic(PLACE.0, 1, 3, &[("retention.ms", "3600000")]);
+    let node = site.leader(PLACE);
+    site.world.feed(node, |broker, _| broker.date_checked(true));
+    site.create_topic("saves-the-date", 1, 3, &[]);
+    site.run_for(seconds(10));
+    site.world.cut_power(node);
+    site.run_for(seconds(2400));
+    assert_eq!(produce(&mut site, PLACE, 0..1, 100), ErrorCode::NONE);
+    site.run_for(seconds(1500));
+    site.finish();
+    site.world.feed(node, |broker, _| broker.date_checked(true));
+    site.run_for(seconds(120));
+    assert_eq!((site.leader(PLACE), summary(&site, node, PLACE).start), (node, 0));
+}

@@ -142,3 +142,65 @@ fn a_replica_that_is_behind_leads_only_on_request() {
     ];
     assert_eq!([0, 1, 1].map(&mut elect), expected);
 }
+
+#[test]
+fn an_image_from_when_the_founder_was_the_only_voter_does_not_overthrow_the_quorum() {
+    for size in [1, 2] {
+        let mut site = Site::loaded(1, size);
+        let image = site.world.nodes[0].card.image();
+        (size..3).for_each(|_| _ = site.add_gateway());
+        site.wait_for("three replicas", |site| {
+            site.trouble().is_none() && site.partition(0, PLACE).in_sync.len() == 3
+        });
+        site.create_topic("later", 1, -1, &[]);
+        site.load("later", 1);
+        site.run_for(seconds(3));
+        site.world.cut_power(0);
+        site.run_for(seconds(5));
+        // Until it meets a peer, such a node cannot know that it should turn clients away.
+        (site.world.nodes[0].card, site.world.nodes[0].is_hidden) = (image, true);
+        site.world.start(0);
+        site.wait_for("it to rejoin", |site| site.trouble().is_none());
+        site.world.nodes[0].is_hidden = false;
+        site.finish();
+        assert_eq!(site.agreed_image().unwrap().mark.incarnation, 0);
+    }
+}
+
+#[test]
+fn of_two_nodes_the_one_that_kept_its_last_write_leads_although_it_boots_later() {
+    for seed in 0..8 {
+        let mut site = Site::loaded(seed, 2);
+        site.is_loaded = false;
+        site.run_for(seconds(1));
+        (0..2).for_each(|node| site.world.cut_power(node));
+        site.lose_last_frame(0);
+        site.world.start(0);
+        site.run_for(seconds(2));
+        site.finish();
+    }
+}
+
+#[test]
+fn a_move_does_not_end_while_that_would_leave_one_copy() {
+    let mut site = Site::new(1, 7);
+    site.create_topic(PLACE.0, 1, 3, &[]);
+    site.load(PLACE.0, 1);
+    let (controller, voters) = (site.controller().unwrap(), voters(&site));
+    let others = (0..7).filter(|node| *node != controller);
+    let mut nodes: Vec<i32> = others.map(|node| node as i32).collect();
+    nodes.sort_by_key(|&node| voters.contains(&(node as usize)));
+    let [b, c, a, d] = nodes[..4] else { unreachable!() };
+    site.reassign(controller, PLACE, Some(vec![a, b, c]));
+    site.run_for(seconds(2));
+    for node in [b, c] {
+        site.world.kill(node as usize);
+        site.run_for(seconds(3));
+    }
+    site.reassign(controller, PLACE, Some(vec![b, c, d]));
+    site.wait_for_a_write();
+    site.run_for(seconds(5));
+    assert_eq!(site.partition(controller, PLACE).in_sync, [NodeId(a), NodeId(d)]);
+    site.finish();
+    assert_eq!(site.partition(controller, PLACE).replicas, [b, c, d].map(NodeId));
+}

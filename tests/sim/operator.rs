@@ -90,6 +90,15 @@ impl Site {
         }
     }
 
+    /// Spoils the journal's latest frame, which then passes for a write that was cut short.
+    pub fn lose_last_frame(&mut self, node: usize) {
+        self.world.nodes[node].card.state().rot("journal", |bytes| {
+            let sequence = |page: &[u8]| u64::from_le_bytes(*page.first_chunk().unwrap());
+            let frames = bytes.chunks_mut(4096).filter(|page| sequence(page) < 1 << 16);
+            frames.max_by_key(|page| sequence(page)).unwrap()[30] ^= 1;
+        });
+    }
+
     /// Nothing gets to or from these nodes, but for clients and each other.
     pub fn isolate(&mut self, nodes: &[usize]) {
         for other in (0..self.world.nodes.len()).filter(|other| !nodes.contains(other)) {
