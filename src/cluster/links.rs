@@ -57,6 +57,9 @@ struct Link {
     is_outdated: bool,
     heard_at: Duration,
     pinged_at: Duration,
+    pinged_commits: u64,
+    /// Since the last ping was due.
+    has_sent: bool,
     /// The frame being filled in each lane.
     filling: [Option<Buffer>; 2],
 }
@@ -126,6 +129,8 @@ impl Links {
                 is_outdated: false,
                 heard_at: now,
                 pinged_at: now,
+                pinged_commits: 0,
+                has_sent: false,
                 filling: [None, None],
             };
             self.links.insert(LinkId(self.next_id), link);
@@ -264,6 +269,7 @@ impl Links {
             Message::Replica(_) => (Lane::Bulk, 0),
             _ => (Lane::Control, 0),
         };
+        link.has_sent |= lane == Lane::Control && !matches!(message, Message::Ping { .. });
         let filling = &mut link.filling[lane as usize];
         if let Some(frame) = filling.take_if(|frame| frame.len() + payload > FRAME_BYTES) {
             self.outputs.push(LinkOutput::Send { link: id, lane, frame });
@@ -279,7 +285,11 @@ impl Links {
                 self.close(id);
             } else if link.peer.is_some() && now >= link.pinged_at + PING_AFTER {
                 link.pinged_at = now;
-                self.send_on(id, &Message::Ping { commits });
+                // Heartbeats keep a link open as well, and an idle store has nothing new to tell.
+                let is_news = std::mem::replace(&mut link.pinged_commits, commits) != commits;
+                if !std::mem::take(&mut link.has_sent) || is_news {
+                    self.send_on(id, &Message::Ping { commits });
+                }
             }
         }
     }
