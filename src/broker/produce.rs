@@ -287,6 +287,11 @@ impl Broker {
                 return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into());
             }
             Sequencing::Stranger | Sequencing::OutOfOrder => {
+                log::debug!(
+                    "producer {} sent sequence {} to {id} out of order",
+                    batch.producer_id(),
+                    batch.base_sequence()
+                );
                 return Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER.into());
             }
         }

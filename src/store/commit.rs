@@ -4,6 +4,7 @@
 //! has been synced, and after any failure the same step is done again in full.
 
 use std::io;
+use std::time::Duration;
 
 use super::aside::{self, Aside};
 use super::catalog::{Entry, Vitals};
@@ -12,7 +13,7 @@ use super::disk::{Disk, is_out_of_space};
 use super::garbage::Garbage;
 use super::queue::Event;
 use super::settle::{self, Round};
-use super::writer::{Fresh, QUIET, Store};
+use super::writer::{Fresh, NOTES_AGE, QUIET, Store};
 use crate::wire::batch::batches;
 use crate::wire::ids::LogId;
 
@@ -20,6 +21,8 @@ use crate::wire::ids::LogId;
 pub const LOGS_PER_ROUND: usize = 512;
 /// After this many failures in a row the fault is taken to be in one file, which is worked around.
 const ATTEMPTS: u32 = 10;
+/// Soon, but not in the way of the first clients.
+const FIRST_CHECKPOINT_AFTER: Duration = Duration::from_millis(200);
 
 /// The first checkpoint of a journal.
 pub struct Foundation {
@@ -81,7 +84,9 @@ impl Store {
         self.journal.create(disk)?;
         if *origin != Origin::Rebuilt {
             checkpoint::write(disk, checkpoint, &mut self.stale_copy)?;
-            self.checkpoint_by(self.now + QUIET);
+            // Until the next one, a node that lost its journal would take itself for a blank one.
+            self.checkpoint_by(self.now + FIRST_CHECKPOINT_AFTER);
+            self.notes_wait_until = self.now;
         }
         self.foundation = None;
         self.budget.measure_soon();
@@ -192,6 +197,9 @@ impl Store {
         checkpoint::write(&*self.disk, &checkpoint, &mut self.stale_copy)?;
         self.budget.checkpoint_bytes = checkpoint.len() as u64;
         self.journal.recycle();
+        if self.now >= self.notes_wait_until + QUIET {
+            self.notes_wait_until = self.now + NOTES_AGE;
+        }
         self.removable.extend(self.catalog.superseded.drain(..));
         (self.checkpoint_at, self.checkpointed_at, self.bypassed_bytes) = (None, self.now, 0);
         Ok(())

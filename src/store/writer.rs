@@ -28,7 +28,7 @@ const CLOCK_EVERY: Duration = Duration::from_secs(3660);
 /// A node that goes quiet this long after its last checkpoint makes one, however little it holds.
 const CHECKPOINT_AGE: Duration = Duration::from_secs(600);
 /// Notes reach a checkpoint this soon, so that little metadata rests on the journal alone.
-const NOTES_AGE: Duration = Duration::from_secs(60);
+pub(super) const NOTES_AGE: Duration = Duration::from_secs(60);
 pub(super) const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// A commit of this size is worth its flush.
 const LARGE_COMMIT_BYTES: usize = 256 << 10;
@@ -113,6 +113,7 @@ pub struct Store {
     pub(super) unsettled: Option<Vec<LogId>>,
     pub(super) checkpoint_at: Option<Duration>,
     pub(super) checkpointed_at: Duration,
+    pub(super) notes_wait_until: Duration,
     pub(super) bypassed_bytes: u64,
     /// Garbage that no state after a crash would need.
     pub(super) removable: VecDeque<Garbage>,
@@ -164,6 +165,7 @@ impl Store {
             unsettled: None,
             checkpoint_at: None,
             checkpointed_at: Duration::ZERO,
+            notes_wait_until: NOTES_AGE,
             bypassed_bytes: 0,
             removable: VecDeque::new(),
             commit_failure: None,
@@ -206,7 +208,7 @@ impl Store {
                 self.stage_pressing(Entry::Lost { log, offsets });
             }
             Command::Note { key, value } => {
-                self.checkpoint_by((self.now + QUIET).max(self.checkpointed_at + NOTES_AGE));
+                self.checkpoint_by((self.now + QUIET).max(self.notes_wait_until));
                 self.stage_pressing(Entry::Note { key, value });
             }
             Command::Start { log, offset, is_urgent } => {

@@ -21,7 +21,11 @@ BUGS = {
     "a skipped epoch check": ("src/replica/leading.rs", "shared_epoch != last_epoch || shared_end < end", "summary.end < end"),
     "a watermark that moves below the minimum": ("src/replica/leader.rs", "self.in_sync_count >= self.min_in_sync", "self.min_in_sync > 0"),
     "a stale replica elected": ("src/cluster/election.rs", "first_live_of(&self.eligible)", "first_live_of(&self.replicas)"),
-    "a retry stored again": ("src/store/producers.rs", "Sequencing::Retry { base_offset: old.base_offset }", "{ _ = old; Sequencing::Next }"),
+    "a retry stored again": (
+        "src/store/producers.rs",
+        "Sequencing::Retry { base_offset: old.base_offset }",
+        "{ _ = old; Sequencing::Next }",
+    ),
     "a move that drops the old copies first": (
         "src/cluster/moves.rs",
         "count(&adding) == adding.len()",

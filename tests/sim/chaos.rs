@@ -126,9 +126,16 @@ fn run(seed: u64) -> u64 {
         } else {
             inflict(&mut site);
         }
+        // Closing frames, idle partitions and quiet checkpoints need lulls. Faults need traffic.
         let pause = site.world.jitter([ms(100), seconds(2), seconds(5)][rng.usize(..3)]);
-        site.run_for(pause);
+        let busy = pause.min(ms(300));
+        site.run_for(busy / 2);
+        site.world.write_odds = [4, 20, 100, 5000][rng.usize(..4)];
+        site.run_for(pause - busy);
+        site.world.write_odds = 4;
+        site.run_for(busy / 2);
     }
+    site.world.write_odds = 16;
     site.finish();
     site.world.digest()
 }

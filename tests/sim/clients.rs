@@ -111,7 +111,7 @@ impl Client for Producer {
         if may_start
             && self.route.is_open()
             && self.unacknowledged.len() < 5
-            && world.rng.u8(..4) == 0
+            && world.rng.u32(..world.write_odds) == 0
         {
             self.make_batch(&mut world.rng);
         }
@@ -287,7 +287,10 @@ impl Client for Committer {
             }
             _ => {}
         }
-        if !self.route.is_open() || self.route.in_flight > 0 || world.rng.u8(..16) != 0 {
+        if !self.route.is_open()
+            || self.route.in_flight > 0
+            || world.rng.u32(..4 * world.write_odds) != 0
+        {
             return;
         }
         let (group_id, name, partition_index) = (self.group.as_str(), self.place.0, self.place.1);

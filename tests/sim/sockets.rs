@@ -1,7 +1,9 @@
 //! Clients' connections. Clients reach every running node, whatever divides the nodes themselves.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::rc::Rc;
 use std::time::Duration;
 
 use pipit::broker::{ClientOutput, Offer};
@@ -16,6 +18,8 @@ pub struct Socket {
     pub replies: VecDeque<Vec<u8>>,
     pub is_closed: bool,
     last_arrival: Duration,
+    /// Events that a pause put off may run in any order, and requests may not.
+    in_transit: Rc<RefCell<VecDeque<Vec<u8>>>>,
 }
 
 impl World {
@@ -37,6 +41,7 @@ impl World {
                 replies: VecDeque::new(),
                 is_closed: false,
                 last_arrival: self.now,
+                in_transit: Rc::default(),
             },
         );
         Some(id)
@@ -54,9 +59,12 @@ impl World {
     pub fn send<R: Request>(&mut self, id: u64, version: i16, request: &R) {
         let mut frame = Vec::new();
         write_request(&mut frame, 0, version, "simulator", request);
+        let in_transit = self.sockets[&id].in_transit.clone();
+        frame.drain(..4);
+        in_transit.borrow_mut().push_back(frame);
         self.arrive(id, move |world, node, connection| {
             if let Some((_, requests)) = world.process(node).connections.get_mut(&connection) {
-                requests.push_back(frame.split_off(4));
+                requests.extend(in_transit.borrow_mut().pop_front());
                 if requests.len() == 1 {
                     world.offer_requests(node, connection);
                 }

@@ -38,6 +38,8 @@ pub struct World {
     /// Pairs of nodes between which nothing gets from the first to the second.
     pub blocked: BTreeSet<(usize, usize)>,
     pub network_delay: Duration,
+    /// A producer makes a batch at one step in this many.
+    pub write_odds: u32,
     pub sockets: BTreeMap<u64, Socket>,
     pub next_socket: u64,
     /// Of everything that the nodes sent, to show that a seed replays exactly.
@@ -87,6 +89,7 @@ impl World {
             nodes: Vec::new(),
             blocked: BTreeSet::new(),
             network_delay: ms(2),
+            write_odds: 4,
             sockets: BTreeMap::new(),
             next_socket: 0,
             trace: DefaultHasher::new(),
