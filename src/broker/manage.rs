@@ -54,7 +54,7 @@ impl Broker {
     fn status(&self, to: ReplyTo) -> Option<Status> {
         let (me, image) = self.cluster.view()?;
         // Without a controller nobody is fenced, and the links are all that there is to go by.
-        let is_cut_off = self.cluster.is_cut_off(self.clock.now);
+        let is_cut_off = self.cluster.controller_node().is_none();
         let node = |(&id, member): (&NodeId, &crate::cluster::Member)| {
             let address = self.address_of(to, id).map(|(host, port)| format!("{host}:{port}"));
             let is_linked = id == me || self.cluster.links.to(member.store).is_some();

@@ -15,6 +15,7 @@ use crate::wire::peer::{self, Outcome};
 pub const AUTO_CREATE_TIMEOUT: Duration = Duration::from_secs(2);
 /// In one request. The rest are made when the client asks again.
 const AUTO_CREATE_MAX: usize = 64;
+const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
 /// With no ACLs every operation is allowed. These are the bits of those that apply to each.
 const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
@@ -81,12 +82,15 @@ impl Broker {
         let Some((me, image)) = self.cluster.view() else { return };
         let uncreated = self.topics_to_create(request);
         let refusals = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
-        let lasting = refusals
-            .inspect(|refusal| log::debug!("{}", refusal.message))
-            .map(|refusal| ErrorCode(refusal.code));
-        let lasting = lasting
-            .filter(|&code| !code.is_retriable() && code != ErrorCode::TOPIC_ALREADY_EXISTS)
-            .min();
+        let is_lasting =
+            |code: ErrorCode| !code.is_retriable() && code != ErrorCode::TOPIC_ALREADY_EXISTS;
+        let lasting = refusals.filter(|it| is_lasting(ErrorCode(it.code))).min_by_key(|it| it.code);
+        // The reply has no room for the reason.
+        if let Some(refusal) = lasting.filter(|_| self.clock.now >= self.complain_at) {
+            self.complain_at = self.clock.now + COMPLAIN_EVERY;
+            log::warn!("{}", refusal.message);
+        }
+        let lasting = lasting.map(|refusal| ErrorCode(refusal.code));
         let describe = |(id, topic)| {
             self.describe_topic(image, id, topic, request.include_topic_authorized_operations)
         };

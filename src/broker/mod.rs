@@ -74,6 +74,7 @@ pub struct Broker {
     forwarded: forwarding::Forwarded,
     jobs: Vec<Job>,
     trim_at: Option<Duration>,
+    complain_at: Duration,
     wants_poll: bool,
 }
 
@@ -169,6 +170,7 @@ impl Broker {
             forwarded: Default::default(),
             jobs: Vec::new(),
             trim_at: None,
+            complain_at: Duration::ZERO,
             wants_poll: false,
         })
     }
@@ -219,7 +221,7 @@ impl Broker {
     ) -> Result<Offer, BadRequest> {
         let (header, body) = RequestHeader::decode(frame)?;
         let Some(to) = self.connections.admit(connection, &header) else { return Ok(Offer::Wait) };
-        if self.cluster.view().is_none() {
+        if !self.cluster.may_serve() {
             self.connections.hold_back(to);
             return Ok(Offer::Wait);
         }
@@ -346,7 +348,7 @@ impl Broker {
         }
         self.poll_deletions();
         self.poll_fetches();
-        if self.cluster.view().is_some() && !self.logs.is_busy() && !self.cluster.is_catching_up() {
+        if self.cluster.may_serve() && !self.logs.is_busy() && !self.cluster.is_catching_up() {
             self.connections.resume_all();
         }
         let commands = self.logs.take_commands();

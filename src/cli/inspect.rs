@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::{Failure, counted};
 use crate::cluster::{Image, stored_image};
 use crate::runtime::Folder;
-use crate::store::{Disk, Logs, Pool, Store, StoreSettings, salvage_file};
+use crate::store::{Disk, Logs, Pool, Store, StoreSettings, place_of, salvage_file};
 use crate::wire::batch::Batch;
 use crate::wire::ids::LogId;
 use crate::wire::records::records;
@@ -74,6 +74,11 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let mut printer = Printer { out, as_json: args.json, scratch: Vec::new(), result: Ok(()) };
     let problems = match &args.path[..] {
         [folder] if !folder.is_file() => inspect_folder(folder, args, &mut printer)?,
+        _ if args.records.is_some() => {
+            return Err(Failure::usage(
+                "--records takes a data folder; segment files are printed without it",
+            ));
+        }
         files => {
             let problems = files.iter().map(|file| print_file(file, &mut printer));
             problems.sum::<Result<usize, _>>()?
@@ -173,7 +178,11 @@ fn print_file(path: &Path, printer: &mut Printer<impl Write>) -> Result<usize, F
     let (shown, name) = (path.display(), path.file_name().unwrap_or_default().to_string_lossy());
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     let disk = Folder::open(folder.unwrap_or(Path::new("."))).map_err(Failure::failed)?;
-    let damage = salvage_file(&disk, &name, |batch| printer.print(None, batch, 0))
+    let whole_path = std::path::absolute(path).unwrap_or_default();
+    let place =
+        whole_path.parent().and_then(Path::file_name).and_then(|name| place_of(name.to_str()?));
+    let (partition, start) = place.map_or((None, 0), |(log, start)| (Some(log.partition), start));
+    let damage = salvage_file(&disk, &name, |batch| printer.print(partition, batch, start))
         .map_err(|error| Failure::failed(format!("cannot read {shown}: {error}")))?
         .ok_or_else(|| Failure::failed(format!("{shown} is not named like a segment file; give one data folder, or .log files from one")))?;
     for bytes in &damage {

@@ -135,10 +135,18 @@ impl Cluster {
             return Some(Rejection::Retired);
         }
         let registered = image.node_of(hello.store).map(|node| image.members[&node].boot);
+        if registered.is_some_and(|boot| boot.id == hello.boot.id) {
+            return None;
+        }
+        // A copy made a moment ago has flushed as much as anyone knows of.
+        let other_run = self.links.to(hello.store).filter(|(_, run)| run.boot.id != hello.boot.id);
+        if other_run.is_some() && self.links.hears(now, hello.store) {
+            return Some(Rejection::Cloned);
+        }
         let mut known = registered.iter().chain(self.remembered.get(&hello.store));
-        known.any(|boot| boot.id != hello.boot.id && hello.boot.commits < boot.commits).then(|| {
-            if self.links.hears(now, hello.store) { Rejection::Cloned } else { Rejection::WentBack }
-        })
+        known
+            .any(|boot| boot.id != hello.boot.id && hello.boot.commits < boot.commits)
+            .then_some(Rejection::WentBack)
     }
 
     /// A member that is removed hears no more from the quorum, so it is told.
@@ -165,7 +173,9 @@ impl Cluster {
         else {
             return;
         };
-        if image.node_of(peer.store).is_some() {
+        // What a clone flushes must not be held against the run that it was copied from.
+        let is_own_run = |node| !image.is_live(node) || image.is_live_as(node, peer.boot.id);
+        if image.node_of(peer.store).is_some_and(is_own_run) {
             let known = self.remembered.entry(peer.store).or_default();
             *known = Boot { id: peer.boot.id, commits: commits.max(known.commits) };
         }

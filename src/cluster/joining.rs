@@ -80,9 +80,16 @@ impl Cluster {
             let cause = if members.is_empty() {
                 "no member answers"
             } else {
-                "the cluster has no controller"
+                "the cluster has no controller; start a majority of its voters, or see `pipit cluster recover`"
             };
-            log::warn!("still waiting to join at {}: {cause}", self.settings.seeds.join(", "));
+            let at: String = self
+                .settings
+                .seeds
+                .iter()
+                .map(|seed| format!(" at {seed}"))
+                .collect::<Vec<_>>()
+                .join(" or");
+            log::warn!("still waiting to join{at}: {cause}");
         }
         if members.is_empty()
             || now < joining.ask_at

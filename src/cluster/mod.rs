@@ -220,6 +220,11 @@ impl Cluster {
         self.is_registered() && !self.image().is_some_and(is_promoting)
     }
 
+    /// Whether clients may be served: it is a member, and no peer takes it for a clone.
+    pub fn may_serve(&self) -> bool {
+        self.view().is_some() && self.called_clone.is_none()
+    }
+
     /// Whether no controller has been in reach for longer than an election takes.
     pub fn is_cut_off(&self, now: Duration) -> bool {
         self.leaderless_since.is_some_and(|since| now >= since + CUT_OFF_AFTER)
@@ -373,10 +378,12 @@ impl Cluster {
         }
         self.keep_session(now, logs);
         self.send_calls(now);
-        match &self.called_clone {
-            Some(times) if now >= times.end + CUT_OFF_AFTER => self.went_back(logs),
-            Some(_) => {}
-            None => self.drive_controller(now, logs),
+        // Only a controller that hears no other run of this store registers this one.
+        let is_cleared =
+            self.called_clone.is_some() && self.controller.is_none() && self.is_registered();
+        self.called_clone.take_if(|times| is_cleared || now >= times.end + CUT_OFF_AFTER);
+        if self.called_clone.is_none() {
+            self.drive_controller(now, logs);
         }
         self.finish_calls(now);
         if self.touched.everything {

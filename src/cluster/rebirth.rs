@@ -135,7 +135,7 @@ impl Cluster {
         Ok(Done::Plan(Plan { moves: Vec::new(), notes }))
     }
 
-    /// An old image that has just replaced its card looks like a clone until the old link falls
+    /// A node that is back at once after a power cut looks like a clone until its old link falls
     /// silent. Meanwhile this node decides nothing.
     pub(super) fn called_a_clone(&mut self, now: Duration) {
         let since = self.called_clone.as_ref().map_or(now, |times| times.start);

@@ -4,6 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
+use log::LevelFilter;
+
 use super::file::read_text;
 use super::values::{self, Parsed, count, size, switch};
 use crate::broker::BrokerSettings;
@@ -21,7 +23,7 @@ const ANY: std::ops::RangeInclusive<u32> = 1..=i32::MAX as u32;
 pub struct Config {
     pub options: Options,
     pub allow_anonymous: bool,
-    pub log_level: log::LevelFilter,
+    pub log_level: LevelFilter,
 }
 
 impl Default for Config {
@@ -37,7 +39,7 @@ impl Default for Config {
             broker: BrokerSettings::default(),
             store: StoreSettings::default(),
         };
-        Self { options, allow_anonymous: false, log_level: log::LevelFilter::Info }
+        Self { options, allow_anonymous: false, log_level: LevelFilter::Info }
     }
 }
 
@@ -81,7 +83,7 @@ settings! {
     "limits.warn_replicas_per_broker" => options.broker.cluster.limits.warn_replicas_per_broker = |text| Ok(count(text, ANY)? as usize);
     "limits.max_replicas_per_broker" => options.broker.cluster.limits.max_replicas_per_broker = |text| Ok(count(text, ANY)? as usize);
     "limits.max_partitions" => options.broker.cluster.limits.max_partitions = |text| Ok(count(text, 1..=100_000)? as usize);
-    "log.level" => log_level = |text| text.parse().map_err(|_| "give error, warn, info or debug".to_owned());
+    "log.level" => log_level = |text| text.parse().ok().filter(|level| (LevelFilter::Error..=LevelFilter::Debug).contains(level)).ok_or("give error, warn, info or debug".to_owned());
 }
 
 fn copy_rate(text: &str) -> Parsed<u64> {

@@ -22,7 +22,8 @@ pub struct Room {
     /// The last drop, which the store's figure must take in before the next.
     pub dropped: Ticket,
     pub retry_at: Option<Duration>,
-    report_at: Duration,
+    /// Of dropping, and of refusing.
+    report_at: [Duration; 2],
     /// Followed logs that take no records, each with whether its leader has stopped sending.
     pub paused: BTreeMap<LogId, bool>,
 }
@@ -100,8 +101,9 @@ impl Replicas {
             }
         }
         let is_in_vain = starts.is_empty() || freed <= needed;
-        if context.now >= self.room.report_at && !(is_in_vain && needed < 0) {
-            self.room.report_at = context.now + REPORT_EVERY;
+        let report_at = &mut self.room.report_at[usize::from(is_in_vain)];
+        if context.now >= *report_at && !(is_in_vain && needed < 0) {
+            *report_at = context.now + REPORT_EVERY;
             let outcome = if is_in_vain {
                 "writes are refused until space is freed"
             } else {

@@ -11,7 +11,7 @@ use super::catalog::LogState;
 use super::disk::{Disk, Open, if_present};
 use super::format::Kind;
 use super::journal;
-use super::segment::{FileId, LOGS_FOLDER};
+use super::segment::{FileId, LOGS_FOLDER, log_named};
 use crate::wire::batch::base_offset_of;
 use crate::wire::ids::LogId;
 
@@ -65,6 +65,14 @@ impl Aside {
     pub fn report(&self) {
         log::warn!("records that the cluster may not have were set aside in {}", self.folder);
     }
+}
+
+/// From the name of a folder of segments: their log, and the offset from which their records count.
+pub fn place_of(folder: &str) -> Option<(LogId, i64)> {
+    let mut parts = folder.split('.');
+    let log = log_named(parts.next()?)?;
+    let start = parts.next().and_then(|part| part.strip_prefix("from-")?.parse().ok());
+    Some((log, start.unwrap_or(0)))
 }
 
 pub fn keep_journal(disk: &dyn Disk, number: u64) -> io::Result<()> {

@@ -37,6 +37,7 @@ mod summary;
 mod survey;
 mod writer;
 
+pub use aside::place_of;
 pub use buffer::{Buffer, Pool};
 pub use compact::Order;
 pub use disk::{Disk, File, Open, Space};

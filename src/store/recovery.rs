@@ -73,7 +73,7 @@ impl Store {
                 journal_bytes > PAGE_BYTES as u64 || if_present(disk.list(LOGS_FOLDER))?.is_some();
             let mut store = Self::new(disk, settings, Catalog::default(), Journal::new(salt, 0));
             store.plan_foundation(if was_used { Origin::Wreck } else { Origin::Blank });
-            let problem = "both copies of the checkpoint are unreadable; the node starts blank, with its old files in set-aside/";
+            let problem = "both copies of the checkpoint are unreadable; a broker on this folder starts blank, and moves the old files to set-aside/";
             return Ok(store.opened(was_used.then(|| problem.to_owned())));
         };
         drop(copies);

@@ -102,7 +102,7 @@ pub enum Rejection {
     WentBack,
     /// The cluster has removed the store, or given its node id to another.
     Retired,
-    /// It went back, and another run of the same store is in touch.
+    /// Another run of the same store is in touch.
     Cloned,
     /// Its incarnation was begun from metadata so old that it did not show the other voters.
     Overruled,

@@ -73,11 +73,13 @@ fn a_voter_that_stays_away_is_replaced() {
 
 #[test]
 fn a_clone_stops_and_leaves_the_running_node_alone_even_if_that_is_the_only_voter() {
-    for (size, original) in [(2, 0), (2, 1), (3, 0)] {
+    let cases = [(2, 0), (2, 1), (3, 0), (3, 1), (3, 2), (6, 5)].into_iter();
+    for ((size, original), age) in cases.flat_map(|case| [(case, 0), (case, 3)]) {
         let mut site = Site::loaded(1, size);
+        site.wait_for("the voters", |site| site.trouble().is_none());
         let (card, settings) =
             (site.world.nodes[original].card.image(), site.world.nodes[original].settings.clone());
-        site.run_for(seconds(3));
+        site.run_for(seconds(age));
         let (members, clone) =
             (site.agreed_image().unwrap().members.clone(), site.world.add_node());
         (site.world.nodes[clone].card, site.world.nodes[clone].settings) = (card, settings);

@@ -60,8 +60,9 @@ fn redpanda_nothing_is_lost_while_partitions_move_and_nodes_go_amid_crashes() {
             |site| site.order(0, Order::Remove(NodeId(4))),
         ];
         for order in orders {
+            let before = site.agreed_image().cloned();
             order(&mut site);
-            site.run_for(ms(100));
+            site.wait_for("the change to begin", |site| site.agreed_image() != before.as_ref());
             for _ in 0..3 {
                 let (node, pause) = (site.world.rng.usize(..5), site.world.jitter(ms(300)));
                 site.world.cut_power(node);

@@ -1,8 +1,10 @@
 """A lone broker finds one of its files damaged after a crash."""
 
+import subprocess
+
 import pytest
 
-from rig.pipit import running_node
+from rig.pipit import run, running_node
 from rig.waiting import wait_for
 from system.damage import DAMAGES, KINDS, SETTINGS, TOPIC, History
 from system.stock import read_log
@@ -78,3 +80,13 @@ def test_the_scrub_sets_bad_bytes_aside_and_rebuilds_an_index_with_no_reader(nod
     assert node.stop() == 0
     set_aside = [file.read_bytes() for file in (node.data_dir / "damaged").rglob("*") if file.is_file()]
     assert any(damaged[flipped - 50 : flipped + 50] in content for content in set_aside)
+
+
+def test_inspect_names_damage_and_prints_what_is_sound_in_a_file(node, history):
+    [segment] = history.files(node, "log")
+    sound = run(node.binary, "inspect", str(segment), "--json").splitlines()
+    history.damage(node, "log", "flipped")
+    for path, problem in ((node.data_dir, b"are damaged in logs/"), (segment, b"is damaged at bytes")):
+        result = subprocess.run([*node.binary, "inspect", path, "--json"], capture_output=True, check=False)
+        assert (result.returncode, problem in result.stdout + result.stderr) == (1, True)
+    assert len(set(sound) - set(result.stdout.splitlines())) == 1

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import pytest
 
+from rig.pipit import run
 from rig.site import change, cluster_command, kill_together, start_together, status, wait_for_status
 from rig.topics import create_topic, metadata, wait_until_healthy
 from rig.waiting import wait_for
@@ -64,6 +65,7 @@ def test_the_survivor_of_three_serves_at_once_and_takes_writes_after_recover(sit
     assert set(surely_known) <= set(stock.read_log(survivor.address, topic)) <= set(acknowledged)
 
     wait_until_alone(survivor)
+    wait_for_status("the others to show as down", survivor, lambda now: sum(each.live for each in now.members.values()) == 1)
     plan = cluster_command(survivor, "recover")
     assert plan.returncode == 2, plan.stderr
     assert "may be lost" in plan.stdout
@@ -111,8 +113,9 @@ def test_old_members_set_diverging_records_aside_and_rejoin(wired_site, network,
     assert all(each.in_sync == {101, 102, 103} for each in wait_until_healthy(site.addresses, topic).topics[topic].values())
     for node in old:
         assert "set aside" in node.log.read_text()
-        aside = b"".join(file.read_bytes() for file in (node.data_dir / "set-aside").rglob("*") if file.is_file())
-        assert [value for _key, value in records[:100] if b"diverging " + value not in aside] == []
+        files = map(str, (node.data_dir / "set-aside").glob("*/*.log"))
+        aside = [line.split(b"\t")[4] for line in run(site.binary, "inspect", *files).splitlines()]
+        assert sorted(aside) == sorted(b"diverging " + value for _key, value in records[:100])
 
     survivor.kill()
     wait_for("the old members to take over", run_on)
