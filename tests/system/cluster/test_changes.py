@@ -31,12 +31,15 @@ def test_a_lone_node_grows_to_three_under_load(site, topic):
     [founder] = site.grow(1)
     create_topic(founder.address, topic)
     create_topic(founder.address, "stays-single", partitions=1, replicas=1)
+    # The clients are given these addresses too, since the founder may die before they next ask it for news.
+    joiners = [site.make() for _ in range(2)]
+    site.nodes += joiners
     with checked_traffic(site, topic, consumers=1) as traffic:
         # This group never commits again, so its offsets reach the new nodes only by being copied.
         with closing(Consumer({"bootstrap.servers": founder.address, "group.id": "dormant"})) as dormant:
             dormant.commit(offsets=[TopicPartition(topic, 0, 1), TopicPartition(topic, 1, 1)], asynchronous=False)
-        for _ in range(2):
-            site.grow(1)
+        for joiner in joiners:
+            joiner.start()
             traffic.wait_for_progress()
 
         def widened():
