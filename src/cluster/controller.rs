@@ -163,7 +163,7 @@ impl Controller {
             };
             draft.restore_leaders(is_steady);
             draft.widen_default_topics();
-            draft.advance_orders();
+            draft.advance_orders(self.me);
             if !draft.reconfigures {
                 let is_long_gone = |node| {
                     self.sessions.get(&node).is_some_and(|it| it.silent_ticks >= LONG_GONE_TICKS)

@@ -18,6 +18,10 @@ impl Draft {
         if image.node_of(applicant.store).is_some() {
             return Ok(());
         }
+        if image.retired.contains(&applicant.store) {
+            let message = "this node was removed from the cluster; move its data folder aside, and join with a blank one";
+            return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
+        }
         if applicant.format_level < image.mark.format_level {
             let level = image.mark.format_level;
             let message = format!(

@@ -140,7 +140,7 @@ impl Draft {
     }
 
     /// Moves on whatever has become possible, down to dropping a member that holds nothing more.
-    pub fn advance_orders(&mut self) {
+    pub fn advance_orders(&mut self, controller: NodeId) {
         self.edit_partitions(|_, topic, partition| partition.advance(topic));
         let leaving =
             self.image.members.iter().filter(|(_, member)| member.standing == Standing::Leaving);
@@ -154,7 +154,8 @@ impl Draft {
             let _ = self.move_partition(log, &target);
         }
         let holds_any = |node| self.image.partitions().any(|(.., it)| it.replicas.contains(&node));
-        if let Some(&(node, _)) = leaving.iter().find(|&&(node, votes)| !votes && !holds_any(node))
+        if let Some(&(node, _)) =
+            leaving.iter().find(|&&(node, votes)| !votes && node != controller && !holds_any(node))
         {
             log::info!("node {node} is removed from the cluster");
             self.remove_member(node);

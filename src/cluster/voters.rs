@@ -29,11 +29,14 @@ impl Draft {
         if let Some(&node) = ready.first().filter(|_| may_grow || replaces) {
             return self.edit_member(node, |member| member.is_voter = true);
         }
-        let live = sitting().filter(|(_, member)| member.is_live).count();
+        // A new controller has yet to hear from voters that its metadata still calls live.
+        let is_there = |member: &Member| member.is_live && has_caught_up(member.store);
+        let live = sitting().filter(|(_, member)| is_there(member)).count();
         let may_go = |&(&node, member): &(&NodeId, &Member)| {
-            let keeps_quorum = 2 * (live - usize::from(member.is_live)) > voters - 1;
+            let keeps_quorum = 2 * (live - usize::from(is_there(member))) >= voters;
             // A controller that is leaving needs a voter to hand over to.
-            let is_surplus = voters - usize::from(!is_regular(&members[&controller])) > wanted;
+            let is_surplus =
+                voters - usize::from(!members.get(&controller).is_some_and(is_regular)) > wanted;
             node != controller && keeps_quorum && (is_surplus || !is_regular(member))
         };
         let first_to_go =
