@@ -221,7 +221,7 @@ impl Broker {
     ) -> Result<Offer, BadRequest> {
         let (header, body) = RequestHeader::decode(frame)?;
         let Some(to) = self.connections.admit(connection, &header) else { return Ok(Offer::Wait) };
-        if !self.cluster.may_serve() {
+        if !self.cluster.may_serve(self.clock.now) {
             self.connections.hold_back(to);
             return Ok(Offer::Wait);
         }
@@ -348,7 +348,7 @@ impl Broker {
         }
         self.poll_deletions();
         self.poll_fetches();
-        if self.cluster.may_serve() && !self.logs.is_busy() && !self.cluster.is_catching_up() {
+        if self.cluster.may_serve(now) && !self.logs.is_busy() && !self.cluster.is_catching_up() {
             self.connections.resume_all();
         }
         let commands = self.logs.take_commands();

@@ -220,9 +220,14 @@ impl Cluster {
         self.is_registered() && !self.image().is_some_and(is_promoting)
     }
 
-    /// Whether clients may be served: it is a member, and no peer takes it for a clone.
-    pub fn may_serve(&self) -> bool {
-        self.view().is_some() && self.called_clone.is_none()
+    /// Whether clients may be served: it is a member, and no peer takes it for a clone. After a
+    /// start it first looks for the controller, since its old metadata may contradict a node that
+    /// stands in for it, and librdkafka can stick with the wrong one of two leaders of one epoch.
+    pub fn may_serve(&self, now: Duration) -> bool {
+        let has_looked = self.last_leader.is_some() || now >= self.started_at + CUT_OFF_AFTER;
+        let is_alone = |image: &Image| image.members.len() == 1;
+        self.view().is_some_and(|(_, image)| has_looked || is_alone(image))
+            && self.called_clone.is_none()
     }
 
     /// Whether no controller has been in reach for longer than an election takes.

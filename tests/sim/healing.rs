@@ -206,3 +206,21 @@ fn a_move_does_not_end_while_that_would_leave_one_copy() {
     site.finish();
     assert_eq!(site.partition(controller, PLACE).replicas, [b, c, d].map(NodeId));
 }
+
+#[test]
+fn a_node_that_has_just_started_does_not_contradict_the_one_that_stood_in_for_it() {
+    let mut site = Site::loaded(1, 3);
+    let leader = site.leader(PLACE);
+    [leader, (leader + 1) % 3].into_iter().for_each(|node| site.world.kill(node));
+    site.run_for(seconds(8));
+    let mut named_by = |node| {
+        site.world.start(node);
+        let topics = Some(vec![MetadataRequestTopic { name: Some(PLACE.0), ..Default::default() }]);
+        let reply = site.ask(node, 12, &MetadataRequest { topics, ..Default::default() });
+        let named = decode::<MetadataResponse<'_>>(&reply, 12).topics[0].partitions[0].leader_id;
+        (named as usize, site.world.broker(node).unwrap().cluster().controller_node().is_some())
+    };
+    let survivor = (leader + 2) % 3;
+    assert_eq!(named_by(survivor), (survivor, false));
+    assert!(named_by(leader).1, "it answered before it had met the controller");
+}
