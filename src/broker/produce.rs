@@ -282,11 +282,14 @@ impl Broker {
             Sequencing::Fenced => return Err(ErrorCode::INVALID_PRODUCER_EPOCH.into()),
             Sequencing::Next => {}
             Sequencing::Stranger if !overtakes => {}
-            // The batches in between may have gone to a successor that this node has not heard of.
-            Sequencing::OutOfOrder if !self.is_surely_leading(id) => {
+            // The batch before was turned away, and will come again. Told of a gap, librdkafka would
+            // take a new epoch and send again what its other partitions have stored.
+            Sequencing::Stranger => return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into()),
+            // Or the batches in between went to a successor that this node has not heard of.
+            Sequencing::OutOfOrder if overtakes || !self.is_surely_leading(id) => {
                 return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into());
             }
-            Sequencing::Stranger | Sequencing::OutOfOrder => {
+            Sequencing::OutOfOrder => {
                 log::debug!(
                     "producer {} sent sequence {} to {id} out of order",
                     batch.producer_id(),

@@ -1,8 +1,10 @@
 //! A cluster that looks after itself: stalls, failing cards, voters, clones and recovery.
 
+use pipit::wire::compression::Compression;
 use pipit::wire::ids::NodeId;
 use pipit::wire::kafka::*;
 use pipit::wire::manage::Order;
+use pipit::wire::records::{BatchBuilder, Producer};
 
 use crate::logging;
 use crate::route::decode;
@@ -223,4 +225,35 @@ fn a_node_that_has_just_started_does_not_contradict_the_one_that_stood_in_for_it
     let survivor = (leader + 2) % 3;
     assert_eq!(named_by(survivor), (survivor, false));
     assert!(named_by(leader).1, "it answered before it had met the controller");
+}
+
+#[test]
+fn a_batch_behind_one_that_was_turned_away_is_turned_away_too_and_not_called_out_of_order() {
+    let mut site = Site::new(1, 1);
+    site.create_topic(PLACE.0, 1, 1, &[]);
+    let send = |site: &mut Site, base_sequence| {
+        let mut builder = BatchBuilder::new();
+        builder.set_producer(Producer { id: 7, epoch: 0, base_sequence });
+        builder.push(0, None, None);
+        let records = &builder.finish(Compression::None);
+        let partition_data = vec![PartitionProduceData { index: 0, records }];
+        let topic_data =
+            vec![TopicProduceData { name: PLACE.0, partition_data, ..Default::default() }];
+        let reply = site.ask(
+            0,
+            9,
+            &ProduceRequest { acks: -1, timeout_ms: 3000, topic_data, ..Default::default() },
+        );
+        decode::<ProduceResponse<'_>>(&reply, 9).responses[0].partition_responses[0].error_code
+    };
+    site.run_for(seconds(2));
+    site.world.nodes[0].card.state().foreign_bytes = 16 << 30;
+    assert_eq!(send(&mut site, 0), ErrorCode::NONE);
+    assert_eq!(send(&mut site, 5), ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
+    site.run_for(seconds(2));
+    assert_eq!(send(&mut site, 1), ErrorCode::KAFKA_STORAGE_ERROR);
+    site.heal();
+    site.run_for(seconds(2));
+    let expected = [ErrorCode::NOT_LEADER_OR_FOLLOWER, ErrorCode::NONE, ErrorCode::NONE];
+    assert_eq!([2, 1, 2].map(|sequence| send(&mut site, sequence)), expected);
 }
