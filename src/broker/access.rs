@@ -5,7 +5,7 @@ use crate::cluster::{Image, Topic};
 use crate::replica::Leader;
 use crate::store::Log;
 use crate::wire::ids::{LogId, TopicId};
-use crate::wire::kafka::{ErrorCode, LeaderIdAndEpoch, Uuid};
+use crate::wire::kafka::{ErrorCode, LeaderIdAndEpoch, ReplyTo, Uuid};
 
 /// In a request: the client does not know the leader's epoch.
 pub const ANY_EPOCH: i32 = -1;
@@ -78,7 +78,12 @@ impl Broker {
     }
 
     /// Where to send a client that came to the wrong node (KIP-951).
-    pub(super) fn leader_hint(&self, id: LogId, error: ErrorCode) -> Option<LeaderIdAndEpoch> {
+    pub(super) fn redirect(
+        &mut self,
+        to: ReplyTo,
+        id: LogId,
+        error: ErrorCode,
+    ) -> Option<LeaderIdAndEpoch> {
         let (me, image) = self.cluster.view()?;
         let partition = image.partition(id)?;
         let is_misdirected =
@@ -86,6 +91,9 @@ impl Broker {
         let leader = partition.leader.filter(|&leader| {
             is_misdirected && (leader != me || self.replicas.leader(id).is_some())
         })?;
+        if leader != me {
+            self.connections.strays(to.connection)?.redirected(self.clock.now, id);
+        }
         Some(LeaderIdAndEpoch { leader_id: leader.0, leader_epoch: partition.leader_epoch })
     }
 }

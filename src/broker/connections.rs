@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::{IpAddr, SocketAddr};
 
+use super::strays::Strays;
 use crate::store::{Buffer, Pool};
 use crate::wire::kafka::{ReplyTo, RequestHeader, Response};
 
@@ -24,6 +25,7 @@ pub enum ClientOutput {
 pub struct Connection {
     pub local: SocketAddr,
     pub remote: IpAddr,
+    strays: Strays,
     /// From the oldest unanswered request on. An empty buffer stands for no reply.
     slots: VecDeque<Option<Buffer>>,
     first_slot: u64,
@@ -63,6 +65,7 @@ impl Connections {
         let connection = Connection {
             local,
             remote,
+            strays: Strays::default(),
             slots: VecDeque::new(),
             first_slot: 0,
             blocker: None,
@@ -74,6 +77,10 @@ impl Connections {
 
     pub fn get(&self, id: u64) -> Option<&Connection> {
         self.open.get(&id)
+    }
+
+    pub fn strays(&mut self, id: u64) -> Option<&mut Strays> {
+        self.open.get_mut(&id).map(|connection| &mut connection.strays)
     }
 
     pub fn close(&mut self, id: u64) {

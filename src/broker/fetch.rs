@@ -245,7 +245,7 @@ impl Broker {
                     return self.fetches.park(fetch);
                 }
                 Err(code) => {
-                    let hint = part.log.ok().and_then(|log| self.leader_hint(log, code));
+                    let hint = part.log.ok().and_then(|log| self.redirect(fetch.to, log, code));
                     fetch.fail(code, hint);
                 }
             }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Broker;
 use super::coordinator::{OFFSETS_PARTITIONS, OFFSETS_SETTINGS};
+use super::strays::Strays;
 use crate::cluster::{Image, Partition, Topic, check_name};
 use crate::group::OFFSETS_TOPIC;
 use crate::wire::ids::{LogId, NodeId, TopicId};
@@ -91,8 +92,16 @@ impl Broker {
             log::warn!("{}", refusal.message);
         }
         let lasting = lasting.map(|refusal| ErrorCode(refusal.code));
+        let stuck =
+            self.connections.strays(to.connection).map(Strays::take_stuck).unwrap_or_default();
         let describe = |(id, topic)| {
-            self.describe_topic(image, id, topic, request.include_topic_authorized_operations)
+            self.describe_topic(
+                image,
+                id,
+                topic,
+                &stuck,
+                request.include_topic_authorized_operations,
+            )
         };
         let topics = match request.topics.as_deref() {
             None => image.topics().map(describe).collect(),
@@ -170,10 +179,11 @@ impl Broker {
         image: &Image,
         id: TopicId,
         topic: &'a Topic,
+        leaderless: &BTreeSet<LogId>,
         with_operations: bool,
     ) -> MetadataResponseTopic<'a> {
         let describe = |(log, partition): (LogId, &Partition)| {
-            let leader = self.serving_node(log, partition);
+            let leader = self.serving_node(log, partition).filter(|_| !leaderless.contains(&log));
             MetadataResponsePartition {
                 error_code: if leader.is_some() {
                     ErrorCode::NONE

@@ -19,6 +19,7 @@ mod moves;
 mod offsets;
 mod produce;
 mod sessions;
+mod strays;
 mod topics;
 
 use std::collections::BTreeMap;

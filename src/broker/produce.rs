@@ -308,7 +308,7 @@ impl Broker {
     }
 
     fn fail_partition(
-        &self,
+        &mut self,
         to: ReplyTo,
         answer: &mut PartitionProduceResponse<'_>,
         log: Option<LogId>,
@@ -319,7 +319,8 @@ impl Broker {
         }
         (answer.error_code, answer.error_message, answer.base_offset) =
             (code, message.map(Into::into), -1);
-        answer.current_leader = log.and_then(|log| self.leader_hint(log, code)).unwrap_or_default();
+        answer.current_leader =
+            log.and_then(|log| self.redirect(to, log, code)).unwrap_or_default();
     }
 
     fn produce_frame(&self, to: ReplyTo, response: ProduceResponse<'_>) -> Vec<u8> {

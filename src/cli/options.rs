@@ -18,7 +18,7 @@ pub struct Bootstrap {
         default_value = "127.0.0.1:9092",
         value_delimiter = ',',
         value_parser = address,
- global = true,
+        global = true,
     )]
     pub addresses: Vec<Address>,
 }

@@ -257,3 +257,22 @@ fn a_batch_behind_one_that_was_turned_away_is_turned_away_too_and_not_called_out
     let expected = [ErrorCode::NOT_LEADER_OR_FOLLOWER, ErrorCode::NONE, ErrorCode::NONE];
     assert_eq!([2, 1, 2].map(|sequence| send(&mut site, sequence)), expected);
 }
+
+#[test]
+fn a_client_that_keeps_asking_the_wrong_node_hears_once_that_there_is_no_leader() {
+    let mut site = Site::loaded(1, 3);
+    let leader = site.leader(PLACE);
+    let socket = site.world.open_socket((leader + 1) % 3).unwrap();
+    let mut named_after_asking = |times| {
+        for _ in 0..times {
+            let partitions = vec![FetchPartition::default()];
+            let topics = vec![FetchTopic { topic: PLACE.0, partitions, ..Default::default() }];
+            site.ask_on(socket, 12, &FetchRequest { topics, ..Default::default() });
+            site.run_for(seconds(1));
+        }
+        let topics = Some(vec![MetadataRequestTopic { name: Some(PLACE.0), ..Default::default() }]);
+        let reply = site.ask_on(socket, 12, &MetadataRequest { topics, ..Default::default() });
+        decode::<MetadataResponse<'_>>(&reply, 12).topics[0].partitions[0].leader_id
+    };
+    assert_eq!([1, 2, 0].map(&mut named_after_asking), [leader as i32, -1, leader as i32]);
+}

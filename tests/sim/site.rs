@@ -94,11 +94,15 @@ impl Site {
     /// Sends one request to one node, and gives the reply.
     pub fn ask<R: Request>(&mut self, node: usize, version: i16, request: &R) -> Vec<u8> {
         let socket = self.world.open_socket(node).unwrap();
-        self.world.send(socket, version, request);
-        self.wait_for("a reply", |site| !site.world.sockets[&socket].replies.is_empty());
-        let reply = self.world.sockets[&socket].replies[0].clone();
+        let reply = self.ask_on(socket, version, request);
         self.world.close_socket(socket);
         reply
+    }
+
+    pub fn ask_on<R: Request>(&mut self, socket: u64, version: i16, request: &R) -> Vec<u8> {
+        self.world.send(socket, version, request);
+        self.wait_for("a reply", |site| !site.world.sockets[&socket].replies.is_empty());
+        self.world.sockets.get_mut(&socket).unwrap().replies.pop_front().unwrap()
     }
 
     /// A factor of -1 is the default.

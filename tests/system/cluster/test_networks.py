@@ -1,9 +1,13 @@
 """The rig's network, the soak on it, and gateways that are on two networks."""
 
 import socket
+from itertools import product
+
+from confluent_kafka import Producer
 
 from rig.network import SUBNETS
 from rig.topics import create_topic, metadata
+from rig.waiting import wait_for
 from system import stock
 from system.cluster.soak import soak
 from system.records import assert_once_and_in_order, generate_records
@@ -44,3 +48,26 @@ def test_each_client_is_given_addresses_on_its_own_network(wired_site, network, 
             stock.write(reachable[102], topic, share)
             received = stock.read(reachable[103], topic)
     assert_once_and_in_order(received, records)
+
+
+def test_clients_that_hear_two_leaders_during_a_split_all_find_the_right_one(wired_site, network, topic):
+    stand_in, *others = wired_site.grow(3)
+    create_topic(stand_in.address, topic)
+    partitions = metadata(stand_in.address).topics[topic]
+    # Asking all the time makes it likely that both answers come at once.
+    eager = {"bootstrap.servers": wired_site.bootstrap, "topic.metadata.refresh.interval.ms": 1, "metadata.max.age.ms": 900_000}
+    producers = [Producer({**eager, "enable.sparse.connections": False, "log_level": 2}) for _ in range(4)]
+
+    def write_everywhere():
+        for producer, partition in product(producers, partitions):
+            producer.produce(topic, b"21.5", partition=partition)
+
+    for _ in range(2):
+        write_everywhere()
+        network.split([wired_site.hosts[stand_in]], [wired_site.hosts[node] for node in others])
+        wait_for("it to stand in", lambda: {each.leader for each in metadata(stand_in.address).topics[topic].values()} == {101})
+        write_everywhere()
+        network.heal()
+        wired_site.settle()
+        write_everywhere()
+        assert [producer.flush(30) for producer in producers] == [0] * len(producers)
