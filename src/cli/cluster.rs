@@ -45,6 +45,12 @@ enum Command {
     Remove {
         #[arg(value_parser = clap::value_parser!(i32).range(0..))]
         node: i32,
+        /// Call off a removal that is under way
+        #[arg(long)]
+        cancel: bool,
+        /// For a node that is gone for good: give up the records that only it holds
+        #[arg(long, conflicts_with = "cancel")]
+        abandon: bool,
         #[command(flatten)]
         consent: Consent,
     },
@@ -78,7 +84,11 @@ pub fn run(args: Args) -> Result<(), Failure> {
             return print(args.json, &status, show_status);
         }
         Command::Rebalance(consent) => (Order::Rebalance, consent),
-        Command::Remove { node, consent } => (Order::Remove(NodeId(node)), consent),
+        Command::Remove { node, cancel: true, consent, .. } => (Order::Keep(NodeId(node)), consent),
+        Command::Remove { node, abandon: true, consent, .. } => {
+            (Order::Abandon(NodeId(node)), consent)
+        }
+        Command::Remove { node, consent, .. } => (Order::Remove(NodeId(node)), consent),
         Command::Replicas { topic, count, consent } => (Order::Replicas { topic, count }, consent),
         Command::Recover(consent) => (Order::Recover, consent),
     };
@@ -141,7 +151,9 @@ fn wait(cluster: &mut Cluster, order: &Order, plan: &Plan) -> Result<(), Failure
             _ if !status.moving.is_empty() => {
                 format!("{} to move", counted(status.moving.len() as u64, "partition"))
             }
-            Order::Remove(id) if status.nodes.iter().any(|node| node.id == *id) => {
+            Order::Remove(id) | Order::Abandon(id)
+                if status.nodes.iter().any(|node| node.id == *id) =>
+            {
                 format!("node {id} is handing over its partitions and its vote")
             }
             _ => return Ok(()),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Failure, counted};
+use super::{Failure, counted, say};
 use crate::cluster::{Image, stored_image};
 use crate::runtime::Folder;
 use crate::store::{Disk, Logs, Pool, Store, StoreSettings, place_of, salvage_file};
@@ -148,7 +148,7 @@ fn inspect_folder(
         });
     }
     if args.records.is_some() {
-        report.problems.iter().for_each(|problem| eprintln!("problem: {problem}"));
+        report.problems.iter().for_each(|problem| say(format_args!("problem: {problem}")));
     } else {
         printer.result = report.print(args.json, &mut printer.out);
     }
@@ -186,7 +186,11 @@ fn print_file(path: &Path, printer: &mut Printer<impl Write>) -> Result<usize, F
         .map_err(|error| Failure::failed(format!("cannot read {shown}: {error}")))?
         .ok_or_else(|| Failure::failed(format!("{shown} is not named like a segment file; give one data folder, or .log files from one")))?;
     for bytes in &damage {
-        eprintln!("problem: {shown} is damaged at bytes {} to {}", bytes.start, bytes.end - 1);
+        say(format_args!(
+            "problem: {shown} is damaged at bytes {} to {}",
+            bytes.start,
+            bytes.end - 1
+        ));
     }
     Ok(damage.len())
 }

@@ -29,6 +29,7 @@ impl Cluster {
         let hello = Hello {
             store: self.identity.store,
             boot: self.boot,
+            lineage: self.identity.lineage,
             cluster: self.image().map(|image| image.mark),
         };
         self.links.greet(link, &hello);
@@ -144,9 +145,11 @@ impl Cluster {
             return Some(Rejection::Cloned);
         }
         let mut known = registered.iter().chain(self.remembered.get(&hello.store));
-        known
-            .any(|boot| boot.id != hello.boot.id && hello.boot.commits < boot.commits)
-            .then_some(Rejection::WentBack)
+        let has_flushed_less =
+            known.any(|boot| boot.id != hello.boot.id && hello.boot.commits < boot.commits);
+        // An old image that has run alone for a while has made up for its commits.
+        let missed_a_run = registered.is_some_and(|boot| hello.lineage.excludes(boot.id));
+        (has_flushed_less || missed_a_run).then_some(Rejection::WentBack)
     }
 
     /// A member that is removed hears no more from the quorum, so it is told.

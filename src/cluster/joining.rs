@@ -46,6 +46,7 @@ impl Identity {
     pub fn new(node: Option<NodeId>, rng: &mut fastrand::Rng) -> Self {
         Self {
             store: StoreId(rng.u64(1..)),
+            lineage: Default::default(),
             node,
             cluster: None,
             predecessor: None,

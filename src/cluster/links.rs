@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use crate::store::{Buffer, Pool};
 use crate::wire::ids::StoreId;
-use crate::wire::peer::{self, Hello, Listener, Message, PROTOCOL_VERSION, ReplicaMessage};
+use crate::wire::peer::{
+    self, Hello, Listener, Message, PROTOCOL_VERSION, Progress, ReplicaMessage,
+};
 
 const PING_AFTER: Duration = Duration::from_secs(1);
 /// Four pings in a row. It also bounds a dial and the exchange of hellos.
@@ -57,7 +59,9 @@ struct Link {
     is_outdated: bool,
     heard_at: Duration,
     pinged_at: Duration,
-    pinged_commits: u64,
+    /// What the last ping in each direction said.
+    told: Option<Progress>,
+    heard: Option<Progress>,
     /// Since the last ping was due.
     has_sent: bool,
     /// The frame being filled in each lane.
@@ -129,7 +133,8 @@ impl Links {
                 is_outdated: false,
                 heard_at: now,
                 pinged_at: now,
-                pinged_commits: 0,
+                told: None,
+                heard: None,
                 has_sent: false,
                 filling: [None, None],
             };
@@ -197,6 +202,15 @@ impl Links {
     /// False if the link is closed already.
     pub fn heard(&mut self, now: Duration, link: LinkId) -> bool {
         self.links.get_mut(&link).map(|link| link.heard_at = now).is_some()
+    }
+
+    pub fn pinged(&mut self, link: LinkId, progress: Progress) {
+        self.links.entry(link).and_modify(|link| link.heard = Some(progress));
+    }
+
+    /// `None` also for the first second of a link.
+    pub fn progress_of(&self, store: StoreId) -> Option<Progress> {
+        self.links.get(self.by_store.get(&store)?)?.heard
     }
 
     /// Makes `id` the link to its peer, or closes it if there is a better one.
@@ -269,7 +283,7 @@ impl Links {
             Message::Replica(_) => (Lane::Bulk, 0),
             _ => (Lane::Control, 0),
         };
-        link.has_sent |= lane == Lane::Control && !matches!(message, Message::Ping { .. });
+        link.has_sent |= lane == Lane::Control && !matches!(message, Message::Ping(_));
         let filling = &mut link.filling[lane as usize];
         if let Some(frame) = filling.take_if(|frame| frame.len() + payload > FRAME_BYTES) {
             self.outputs.push(LinkOutput::Send { link: id, lane, frame });
@@ -277,7 +291,7 @@ impl Links {
         peer::encode_into(message, filling.get_or_insert_with(|| self.pool.take(payload + 256)));
     }
 
-    pub fn tick(&mut self, now: Duration, commits: u64) {
+    pub fn tick(&mut self, now: Duration, progress: Progress) {
         let ids: Vec<LinkId> = self.links.keys().copied().collect();
         for id in ids {
             let Some(link) = self.links.get_mut(&id) else { continue };
@@ -286,9 +300,9 @@ impl Links {
             } else if link.peer.is_some() && now >= link.pinged_at + PING_AFTER {
                 link.pinged_at = now;
                 // Heartbeats keep a link open as well, and an idle store has nothing new to tell.
-                let is_news = std::mem::replace(&mut link.pinged_commits, commits) != commits;
+                let is_news = link.told.replace(progress) != Some(progress);
                 if !std::mem::take(&mut link.has_sent) || is_news {
-                    self.send_on(id, &Message::Ping { commits });
+                    self.send_on(id, &Message::Ping(progress));
                 }
             }
         }

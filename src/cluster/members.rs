@@ -9,6 +9,8 @@ use crate::wire::peer::{Applicant, Boot, Endpoints, InSyncChange, Refusal};
 
 /// Every member hears from the controller five times a second, which sets the practical limit.
 const MEMBERS_MAX: usize = 256;
+/// Two runs seldom draw the same, and the epochs last for a million starts.
+const RESTART_LEAP_MAX: u64 = 4096;
 
 impl Draft {
     /// Admits a store as a member that neither votes nor holds anything yet. Under the id of a
@@ -18,7 +20,11 @@ impl Draft {
         if image.node_of(applicant.store).is_some() {
             return Ok(());
         }
-        if image.retired.contains(&applicant.store) {
+        let is_retired = |store| image.retired.contains(&store);
+        let has_a_place = applicant.node.is_some_and(|node| image.members.contains_key(&node));
+        if is_retired(applicant.store)
+            || applicant.predecessor.is_some_and(is_retired) && !has_a_place
+        {
             let message = "this node was removed from the cluster; move its data folder aside, and join with a blank one";
             return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
         }
@@ -92,7 +98,7 @@ impl Draft {
             self.image.partitions().find(|(_, _, partition)| partition.depends_on(node));
         match only_copy {
             Some((log, ..)) if applicant.predecessor != Some(old.store) => duplicate(format!(
-                "node id {node} belongs to a member that is down and holds the only complete copy of {}; start that member again, delete that topic, or give this node another node.id",
+                "node id {node} belongs to a member that is down and holds the only complete copy of {}; start that member again, give those records up with `pipit cluster remove {node} --abandon`, or give this node another node.id",
                 self.image.describe(log)
             )),
             _ => Ok(()),
@@ -117,12 +123,17 @@ impl Draft {
         {
             return;
         }
+        // A sole voter needs nobody's word, so an old image of it would use its epochs again.
+        let is_sole_voter = old.is_voter && self.image.voters() == 1;
+        let leaps = restarted && is_sole_voter && endpoints.peer.port != 0;
+        let leap = if leaps { (boot.id % RESTART_LEAP_MAX) as i32 } else { 0 };
         let endpoints = endpoints.clone();
         self.set_member(
             node,
             Member { boot, is_live: true, endpoints, format_level, ..old.clone() },
         );
         self.edit_partitions(|image, _, partition| {
+            partition.leader_epoch = partition.leader_epoch.saturating_add(leap);
             if restarted && partition.leader == Some(node) {
                 // It may have lost records that it had sent to followers but not flushed.
                 partition.hand_to(Some(node));

@@ -8,6 +8,7 @@ mod calls;
 mod controller;
 mod draft;
 mod election;
+mod fit;
 mod handshake;
 mod image;
 mod joining;
@@ -49,7 +50,7 @@ use self::session::Phase;
 use crate::store::{LOST_WRITES, Logs, Ticket};
 use crate::wire::ids::{NodeId, StoreId};
 use crate::wire::peer::{
-    Boot, Endpoints, FORMAT_LEVEL, Message, Outcome, RaftKind, Rejection, ReplicaMessage, Request,
+    Boot, Endpoints, Message, Outcome, Progress, RaftKind, Rejection, ReplicaMessage, Request,
 };
 
 /// The unit of every timeout in the quorum and the controller.
@@ -135,12 +136,24 @@ impl Cluster {
                 "the metadata in the data folder cannot be read ({error}); if a newer pipit wrote it, upgrade pipit"
             )
         };
-        let stored: Option<Identity> =
+        let mut stored: Option<Identity> =
             notes::read(notes, notes::IDENTITY).map_err(|error| unreadable(&error))?;
-        let log = MetadataLog::restore(notes).map_err(|error| unreadable(&error))?;
-        check_fit(&settings, stored.as_ref(), log.as_ref().map(|log| &log.image))?;
-        let written = stored.as_ref().map(|identity| identity.write(logs));
+        let mut log = MetadataLog::restore(notes).map_err(|error| unreadable(&error))?;
+        let is_superseded = |log: &mut MetadataLog| {
+            logs.ids().next().is_none() && fit::is_superseded(&settings, &log.latest_image())
+        };
+        let superseded = log.take_if(is_superseded);
+        stored.take_if(|_| superseded.is_some());
+        fit::check(&settings, stored.as_ref(), log.as_ref().map(|log| &log.image))?;
+        if let Some(mut log) = superseded {
+            log::info!("this node ran alone and holds no topics, so it starts afresh");
+            log.erase(logs);
+            logs.note(notes::IDENTITY, None);
+        }
+        let is_stored = stored.is_some();
         let mut identity = stored.unwrap_or_else(|| Identity::new(None, &mut rng));
+        let boot = Boot { id: identity.lineage.begin_run(rng.u32(..)), commits: logs.commits() };
+        let written = is_stored.then(|| identity.write(logs));
         identity.node = identity.node.or(settings.node_id);
         let quorum = log
             .map(|log| Quorum::new(log, identity.store, rng.fork()))
@@ -151,7 +164,7 @@ impl Cluster {
             doubt: notes::read(notes, notes::DOUBT).map_err(|error| unreadable(&error))?,
             settings,
             identity,
-            boot: Boot { id: rng.u64(1..), commits: logs.commits() },
+            boot,
             boot_written: written.unwrap_or_default(),
             endpoints,
             quorum,
@@ -311,7 +324,10 @@ impl Cluster {
             frame = rest;
             match message {
                 Message::Replica(message) => on_replica(self, logs, message),
-                Message::Ping { commits } => self.remember(link, commits),
+                Message::Ping(progress) => {
+                    self.links.pinged(link, progress);
+                    self.remember(link, progress.commits);
+                }
                 other => self.message_received(now, from, other, logs),
             }
         }
@@ -349,7 +365,10 @@ impl Cluster {
             }
             Message::Call { id, request } => {
                 let caller = Caller { store: from, id };
-                if matches!(&request, Request::Join(applicant) if applicant.store == from) {
+                if let Request::Join(applicant) = &request
+                    && applicant.store == from
+                {
+                    self.succeed_sole_voter(now, applicant, logs);
                     self.calls.start(request, Waiter::Applicant(caller), now + RELAY_TIMEOUT);
                 } else if let Some(controller) = &mut self.controller {
                     controller.enqueue(caller, request);
@@ -363,7 +382,7 @@ impl Cluster {
             Message::Rejected(Rejection::Cloned) => self.called_a_clone(now),
             Message::Rejected(Rejection::Overruled)
             | Message::Welcome(_)
-            | Message::Ping { .. }
+            | Message::Ping(_)
             | Message::Replica(_) => {}
         }
     }
@@ -414,7 +433,8 @@ impl Cluster {
     }
 
     fn tick(&mut self, now: Duration, logs: &Logs) {
-        self.links.tick(now, logs.commits());
+        let metadata = self.quorum.as_ref().map_or((0, 0), Quorum::tip);
+        self.links.tick(now, Progress { commits: logs.commits(), metadata });
         if let Some(quorum) = &mut self.quorum {
             quorum.tick();
             if let Some(controller) = &mut self.controller {
@@ -536,44 +556,4 @@ impl Cluster {
             }
         }
     }
-}
-
-fn check_fit(
-    settings: &ClusterSettings,
-    identity: Option<&Identity>,
-    image: Option<&Image>,
-) -> Result<(), String> {
-    let stored_id = identity.and_then(|identity| identity.node);
-    if let Some((stored, given)) =
-        stored_id.zip(settings.node_id).filter(|(stored, given)| stored != given)
-    {
-        return Err(format!(
-            "the data folder belongs to node {stored}, but node.id is {given}; set node.id to {stored}, or use another folder"
-        ));
-    }
-    if let Some(level) =
-        image.map(|image| image.mark.format_level).filter(|&level| level > FORMAT_LEVEL)
-    {
-        return Err(format!(
-            "the data folder has the newer format level {level}, and this build reads up to {FORMAT_LEVEL}; upgrade pipit"
-        ));
-    }
-    let member = image.zip(stored_id).and_then(|(image, node)| image.members.get(&node));
-    if let Some(was) =
-        member.map(|member| member.is_witness).filter(|&was| was != settings.is_witness)
-    {
-        return Err(format!(
-            "the data folder was made with node.witness = {was}; keep that, or remove the node from its cluster and join with a blank folder"
-        ));
-    }
-    let has_peers = image.map_or(identity.is_some(), |image| image.members.len() > 1);
-    if has_peers && !settings.has_secret {
-        return Err("the data folder belongs to a cluster of several nodes, but cluster.secret is not set; set it, or use another folder".to_owned());
-    }
-    let knows_nobody = settings.seeds.is_empty()
-        && identity.is_none_or(|identity| identity.known_members.is_empty());
-    if image.is_none() && knows_nobody && (identity.is_some() || !settings.may_found) {
-        return Err("this node has a cluster secret but is no member of a cluster; pass --join ADDRESS to join one, or start the first node, on a blank folder, with --found".to_owned());
-    }
-    Ok(())
 }

@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::wire::ids::{NodeId, StoreId};
+use crate::wire::peer::Lineage;
 
 pub const IDENTITY: u64 = 0;
 pub const SNAPSHOT: u64 = 1;
@@ -20,6 +21,7 @@ pub type Notes = BTreeMap<u64, Bytes>;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Identity {
     pub store: StoreId,
+    pub lineage: Lineage,
     /// `None` until the cluster has given one.
     pub node: Option<NodeId>,
     /// The cluster that this card's records belong to.

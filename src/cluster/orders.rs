@@ -4,6 +4,7 @@
 use super::draft::Draft;
 use super::image::{Image, Standing};
 use super::placement::Placement;
+use super::rebirth::EPOCH_LEAP;
 use super::topics::{Limits, check_factor, check_fullest};
 use crate::wire::ids::{LogId, NodeId};
 use crate::wire::kafka::ErrorCode;
@@ -47,8 +48,13 @@ impl Draft {
             let targets = match order {
                 Order::Rebalance => Placement::of(&draft.image).rebalance(&draft.image),
                 Order::Remove(node) => draft.plan_removal(*node, &mut plan.notes)?,
+                Order::Abandon(node) => {
+                    draft.abandon(*node, &mut plan.notes)?;
+                    draft.plan_removal(*node, &mut plan.notes)?
+                }
+                Order::Keep(node) => draft.plan_stay(*node, &mut plan.notes)?,
                 Order::Replicas { topic, count } => {
-                    draft.plan_factor(topic, usize::from(*count))?
+                    draft.plan_factor(topic, usize::from(*count), &mut plan.notes)?
                 }
                 Order::Recover => {
                     return refuse(
@@ -87,22 +93,90 @@ impl Draft {
         if image.brokers().all(|other| other == node) {
             return refuse(format!("node {node} is the only broker; add another first"));
         }
+        if image.brokers().all(|other| other == node || !image.is_live(other)) {
+            return refuse(format!(
+                "every broker but node {node} is down; start one, or add another first"
+            ));
+        }
         if let Some((log, ..)) =
             image.partitions().find(|(.., it)| it.leader.is_none() && it.replicas.contains(&node))
         {
             return refuse(format!(
-                "node {node} holds {}, whose only complete copies are on nodes that are down; start one of them, or delete that topic first",
+                "node {node} holds {}, whose only complete copies are on nodes that are down; start one of them, or pass --abandon to give those records up",
                 image.describe(log)
             ));
         }
         notes.push(format!(
             "node {node} leaves the cluster for good, and cannot return with its data folder"
         ));
+        let could_fail_over = image.voters_wanted() > 1;
         self.edit_member(node, |member| member.standing = Standing::Leaving);
+        if could_fail_over && self.image.voters_wanted() == 1 {
+            notes.push("the two nodes that are left will have one voter, and stop taking writes if it fails".to_owned());
+        }
         Ok(evacuation(&self.image))
     }
 
-    fn plan_factor(&mut self, name: &str, factor: usize) -> Result<Targets, Refusal> {
+    /// Lets running brokers lead that node's offline partitions, with whatever they hold of them.
+    fn abandon(&mut self, node: NodeId, notes: &mut Vec<String>) -> Result<(), Refusal> {
+        if self.image.is_live(node) {
+            return refuse(format!(
+                "node {node} is running, so nothing need be given up; leave out --abandon"
+            ));
+        }
+        let (mut placement, mut names) = (Placement::of(&self.image), Vec::new());
+        let stranded = self
+            .image
+            .partitions()
+            .filter(|(.., it)| it.leader.is_none() && it.replicas.contains(&node));
+        for (log, mut partition) in
+            stranded.map(|(log, _, it)| (log, it.clone())).collect::<Vec<_>>()
+        {
+            let holder = partition.replicas.iter().copied().find(|&it| self.image.is_live(it));
+            let newcomer = placement.emptiest_besides(&partition.replicas);
+            let Some(heir) = holder.or(newcomer).filter(|&it| self.image.is_live(it)) else {
+                continue;
+            };
+            partition.moving = None;
+            if holder.is_none() {
+                placement.edit(&mut partition.replicas, |_, replicas| {
+                    replicas.iter_mut().filter(|it| **it == node).for_each(|it| *it = heir)
+                });
+            }
+            partition.eligible.clear();
+            // A replica that returns with more then sets it aside, and does not discard it.
+            partition.leader_epoch = partition.leader_epoch.saturating_add(EPOCH_LEAP);
+            partition.hand_to(Some(heir));
+            self.set_partition(log, partition);
+            names.push(self.image.describe(log));
+        }
+        if !names.is_empty() {
+            notes.push(format!("records that no running node holds are lost, and their offsets are used again, in: {}", names.join(", ")));
+        }
+        Ok(())
+    }
+
+    /// Calls a removal off, with the moves away from that node that are not done.
+    fn plan_stay(&mut self, node: NodeId, notes: &mut Vec<String>) -> Result<Targets, Refusal> {
+        if self.image.members.get(&node).is_none_or(|it| it.standing != Standing::Leaving) {
+            return refuse(format!("node {node} is not being removed; see `pipit cluster status`"));
+        }
+        notes.push(format!("node {node} stays in the cluster"));
+        self.edit_member(node, |member| member.standing = Standing::Regular);
+        let way_back = |(log, _, partition): (LogId, _, &super::Partition)| {
+            let moving = partition.moving.as_ref()?;
+            let leaves_it = moving.origin.contains(&node) && !moving.target.contains(&node);
+            leaves_it.then(|| (log, moving.origin.clone()))
+        };
+        Ok(self.image.partitions().filter_map(way_back).collect())
+    }
+
+    fn plan_factor(
+        &mut self,
+        name: &str,
+        factor: usize,
+        notes: &mut Vec<String>,
+    ) -> Result<Targets, Refusal> {
         let Some((id, topic)) = self.image.topic_named(name) else {
             return Err(Refusal::new(
                 ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
@@ -134,6 +208,9 @@ impl Draft {
                 *target = ranks.iter().map(|&rank| target[rank]).collect();
             });
             targets.extend((target != *partition.target()).then_some((log, target)));
+        }
+        if topic.follows_default_factor {
+            notes.push(format!("topic {name:?} will no longer gain replicas as brokers join"));
         }
         self.fix_factor(id);
         Ok(targets)

@@ -88,6 +88,12 @@ impl Quorum {
         self.node.store().applied
     }
 
+    /// The term and index of the last entry. Of two members, the one with the higher knows more.
+    pub fn tip(&self) -> (u64, u64) {
+        let log = &self.node.raft.raft_log;
+        (log.last_term(), log.last_index())
+    }
+
     pub fn snapshot(&self) -> Snapshot {
         self.node.store().snapshot()
     }

@@ -1,8 +1,8 @@
 //! What a node does when its promises to the quorum no longer hold.
 //!
-//! With other voters to vouch for the metadata it joins again as a new store. With none, it starts
-//! a new incarnation of the cluster from what it knows, and the other members join that. Either way
-//! its records stay, to be checked like any follower's.
+//! It joins again as a new store. If it was the only voter, a new incarnation of the cluster begins
+//! from what the best informed node knows, and the other members join that. Either way its records
+//! stay, to be checked like any follower's.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -13,10 +13,10 @@ use super::image::{Image, Standing};
 use super::joining::Joining;
 use super::notes::{self, Doubt, Identity};
 use crate::store::Logs;
-use crate::wire::ids::NodeId;
+use crate::wire::ids::{NodeId, StoreId};
 use crate::wire::kafka::ErrorCode;
 use crate::wire::manage::Plan;
-use crate::wire::peer::{ClusterMark, Done, Nodes, Outcome, Refusal, Snapshot, encode};
+use crate::wire::peer::{Applicant, ClusterMark, Done, Nodes, Outcome, Refusal, Snapshot, encode};
 
 const KNOWN_MEMBERS_MAX: usize = 32;
 const CLONE_PATIENCE: Duration = Duration::from_secs(5);
@@ -44,9 +44,10 @@ impl Cluster {
         log::warn!(
             "this data folder is older than the cluster remembers it (a clone or a restored image)"
         );
-        self.lost_writes(logs);
+        self.overruled(logs);
     }
 
+    /// For a store that found by itself that it has lost writes. No peer need know better.
     pub(super) fn lost_writes(&mut self, logs: &mut Logs) {
         self.raise_doubt(true, logs);
         let Some((me, image)) =
@@ -57,9 +58,26 @@ impl Cluster {
         if image.members.iter().any(|(&node, member)| member.is_voter && node != me) {
             return self.start_over(logs);
         }
-        let mut draft = Draft::new(&image);
-        draft.edit_partitions(|_, _, partition| partition.distrust(me));
-        draft.image.mark.begun_by = Some(self.identity.store);
+        self.begin_incarnation(me, distrusting(&image, me, self.identity.store), logs);
+    }
+
+    /// When the only voter applies as a new store, its old one is gone, and nobody could admit it.
+    pub(super) fn succeed_sole_voter(
+        &mut self,
+        now: Duration,
+        applicant: &Applicant,
+        logs: &mut Logs,
+    ) {
+        let went_back = applicant.predecessor.filter(|_| !applicant.is_intact);
+        let Some(store) = went_back.filter(|_| self.is_cut_off(now)) else { return };
+        let latest = self.quorum.as_ref().map(|quorum| quorum.latest_image());
+        let Some((me, image)) = self.identity.node.zip(latest) else { return };
+        let is_sole_voter = |node: &NodeId| image.members[node].is_voter && image.voters() == 1;
+        let Some(voter) = image.node_of(store).filter(is_sole_voter) else { return };
+        log::warn!("node {voter}, the only voter, is back with older data; this node takes over");
+        let mut draft = distrusting(&image, voter, store);
+        draft.take_over(me, &[voter]);
+        self.raise_doubt(false, logs);
         self.begin_incarnation(me, draft, logs);
     }
 
@@ -89,6 +107,7 @@ impl Cluster {
                 ),
             });
         };
+        self.check_best_informed(&image)?;
         let is_here = |node: NodeId| {
             node == me
                 || image.members.get(&node).is_some_and(|it| self.links.to(it.store).is_some())
@@ -111,28 +130,40 @@ impl Cluster {
         let [whole, stale, gone] = counts;
         let notes = vec![
             format!("node {me} takes over the cluster, without these nodes: {names}"),
-            format!("partitions in sync here when the quorum was lost: {whole}; what the others took after that may be lost"),
+            format!("partitions in sync here, as far as these nodes last heard: {whole}; what the others took after that may be lost"),
             format!("partitions that had fallen behind here: {stale}; their latest records may be lost"),
             format!("partitions with no copy here: {gone}; they stay offline until a node that holds them returns"),
             "nodes that are only out of reach may run on and take writes; when they return, those records are set aside".to_owned(),
         ];
         if !only_asking {
             log::warn!("recovering the cluster without these nodes: {names}");
-            for node in absent {
-                draft.edit_member(node, |member| {
-                    member.standing = if member.standing == Standing::Leaving {
-                        member.standing
-                    } else {
-                        Standing::WrittenOff
-                    }
-                });
-            }
-            draft.edit_member(me, |member| member.standing = Standing::Regular);
+            draft.take_over(me, &absent);
             draft.image.mark.begun_by = None;
             self.raise_doubt(false, logs);
             self.begin_incarnation(me, draft, logs);
         }
         Ok(Done::Plan(Plan { moves: Vec::new(), notes }))
+    }
+
+    /// Older metadata would drop later topics, and let replicas lead that have since fallen behind.
+    fn check_best_informed(&self, image: &Image) -> Result<(), Refusal> {
+        let own = self.quorum.as_ref().map(|quorum| quorum.tip());
+        let linked = image.members.iter().filter(|(_, it)| self.links.to(it.store).is_some());
+        let tips = linked
+            .map(|(&node, member)| Some((self.links.progress_of(member.store)?.metadata, node)));
+        let Some(tips) = tips.collect::<Option<Vec<_>>>() else {
+            let message = "the nodes that are left are still meeting; try again";
+            return Err(Refusal::new(ErrorCode::NOT_CONTROLLER, message));
+        };
+        match tips.into_iter().max().filter(|&(tip, _)| Some(tip) > own) {
+            Some((_, node)) => Err(Refusal::new(
+                ErrorCode::INVALID_REQUEST,
+                format!(
+                    "node {node} knows of later changes than this node; run `pipit cluster recover` against node {node}"
+                ),
+            )),
+            None => Ok(()),
+        }
     }
 
     /// A node that is back at once after a power cut looks like a clone until its old link falls
@@ -171,6 +202,7 @@ impl Cluster {
         let Some(quorum) = self.quorum.take() else { return };
         log::warn!("joining the cluster again as a new store");
         self.identity = Identity {
+            lineage: self.identity.lineage,
             cluster: self.identity.cluster,
             predecessor: Some(self.identity.store),
             known_members: other_addresses(quorum.image(), self.identity.node),
@@ -184,6 +216,27 @@ impl Cluster {
     }
 }
 
+impl Draft {
+    fn take_over(&mut self, me: NodeId, absent: &[NodeId]) {
+        for &node in absent {
+            self.edit_member(node, |member| {
+                if member.standing != Standing::Leaving {
+                    member.standing = Standing::WrittenOff;
+                }
+            });
+        }
+        self.edit_member(me, |member| member.standing = Standing::Regular);
+    }
+}
+
+/// The metadata for the incarnation that follows the only voter's loss of writes.
+fn distrusting(image: &Image, voter: NodeId, store: StoreId) -> Draft {
+    let mut draft = Draft::new(image);
+    draft.edit_partitions(|_, _, partition| partition.distrust(voter));
+    draft.image.mark.begun_by = Some(store);
+    draft
+}
+
 fn other_addresses(image: &Image, me: Option<NodeId>) -> Vec<String> {
     let others = image.members.iter().filter(|&(&node, _)| Some(node) != me);
     let addresses = others.flat_map(|(_, member)| {
@@ -195,7 +248,7 @@ fn other_addresses(image: &Image, me: Option<NodeId>) -> Vec<String> {
     addresses.take(KNOWN_MEMBERS_MAX).collect()
 }
 
-/// Whether a later incarnation was begun unasked, by a store that is not this one's only voter.
+/// Whether a later incarnation was begun unasked, for a store that is not this one's only voter.
 pub fn is_usurped(image: &Image, later: ClusterMark) -> bool {
     let has_other_voter = |store| image.members.values().any(|it| it.is_voter && it.store != store);
     later.incarnation >> 32 <= (image.mark.incarnation >> 32) + 1

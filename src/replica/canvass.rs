@@ -46,8 +46,12 @@ impl Replicas {
             return;
         };
         let own = &context.logs.open(log).summary;
-        // An epoch that has not begun yet is from another incarnation.
-        if tip <= (own.last_epoch(), own.end) || tip.0 >= leader.epoch {
+        // An epoch that has not begun yet is from another incarnation. A later one on a replica
+        // that does not count may be from an old image that ran alone.
+        let counts = context.image.partition(log).is_some_and(|it| it.is_complete_on(from));
+        let is_same_history =
+            tip.0 < leader.epoch && (counts || own.end == 0 || tip.0 == own.last_epoch());
+        if tip <= (own.last_epoch(), own.end) || !is_same_history {
             canvass.unheard.retain(|&node| node != from);
         } else if leader.pending.is_none() && context.image.is_live(from) {
             leader.yield_to(log, from);

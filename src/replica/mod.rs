@@ -118,7 +118,7 @@ pub struct Replicas {
     credits: VecDeque<(Ticket, LinkId, u32)>,
     audit_at: Option<Duration>,
     upkeep_at: Option<Duration>,
-    /// Logs from an earlier run that have not been compared with another replica since.
+    /// Logs not compared with another replica since this run began, or since they had no leader.
     unverified: BTreeSet<LogId>,
     room: room::Room,
     repairs: repair::Repairs,
@@ -264,6 +264,8 @@ impl Replicas {
                 self.follow(context, log);
             }
         } else {
+            // Whoever leads next may be elected by force, and should yield to a longer copy.
+            self.unverified.insert(log);
             self.roles.insert(log, Role::Waiting);
         }
     }

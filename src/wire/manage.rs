@@ -22,6 +22,10 @@ pub enum Order {
     },
     /// For the node that is asked, not for the controller.
     Recover,
+    /// Calls a removal off.
+    Keep(NodeId),
+    /// Removes a node that is down, although no running node has all of its records.
+    Abandon(NodeId),
 }
 
 /// As one node knows it. Partitions are named `topic-index`.

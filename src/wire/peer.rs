@@ -28,6 +28,7 @@ pub type Nodes = heapless::Vec<NodeId, REPLICAS_MAX, u8>;
 pub struct Hello {
     pub store: StoreId,
     pub boot: Boot,
+    pub lineage: Lineage,
     /// `None` until the sender has joined a cluster.
     pub cluster: Option<ClusterMark>,
 }
@@ -37,7 +38,7 @@ pub struct ClusterMark {
     pub id: [u8; 16],
     /// Changes when a cluster is recovered without its quorum.
     pub incarnation: u64,
-    /// The store that began this incarnation unasked, taking itself for the only voter.
+    /// The store whose lost writes began this incarnation unasked, as it seemed the only voter.
     pub begun_by: Option<StoreId>,
     pub format_level: u16,
 }
@@ -48,6 +49,32 @@ pub struct Boot {
     pub id: u64,
     /// The commits that its store had flushed: in a hello when it started, later when last heard.
     pub commits: u64,
+}
+
+/// The ids of a store's latest runs, newest first. Each is a run's number and 32 random bits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lineage([u64; 16]);
+
+impl Lineage {
+    /// Gives the new run's id.
+    pub fn begin_run(&mut self, random: u32) -> u64 {
+        self.0.rotate_right(1);
+        self.0[0] = (self.0[1] >> 32).wrapping_add(1) << 32 | u64::from(random);
+        self.0[0]
+    }
+
+    /// Whether that run cannot have been one of this store's, so that this is an older copy.
+    pub fn excludes(&self, run: u64) -> bool {
+        run > self.0[self.0.len() - 1] && !self.0.contains(&run)
+    }
+}
+
+/// How far a store has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub commits: u64,
+    /// The term and index of its last metadata entry.
+    pub metadata: (u64, u64),
 }
 
 /// Where a node listens.
@@ -74,9 +101,7 @@ pub struct Interface {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Message<'a> {
     /// Keeps a link open, and tells how far the sender's store has come.
-    Ping {
-        commits: u64,
-    },
+    Ping(Progress),
     /// The sender wants no link with this store.
     Rejected(Rejection),
     Raft(RaftMessage),

@@ -6,10 +6,10 @@ use pipit::wire::kafka::*;
 use pipit::wire::manage::Order;
 use pipit::wire::records::{BatchBuilder, Producer};
 
-use crate::logging;
 use crate::route::decode;
 use crate::site::{PLACE, Site};
 use crate::world::{World, seconds};
+use crate::{clients, logging};
 
 fn voters(site: &Site) -> Vec<usize> {
     let members = site.agreed_image().into_iter().flat_map(|image| &image.members);
@@ -148,30 +148,6 @@ fn a_replica_that_is_behind_leads_only_on_request() {
 }
 
 #[test]
-fn an_image_from_when_the_founder_was_the_only_voter_does_not_overthrow_the_quorum() {
-    for size in [1, 2] {
-        let mut site = Site::loaded(1, size);
-        let image = site.world.nodes[0].card.image();
-        (size..3).for_each(|_| _ = site.add_gateway());
-        site.wait_for("three replicas", |site| {
-            site.trouble().is_none() && site.partition(0, PLACE).in_sync.len() == 3
-        });
-        site.create_topic("later", 1, -1, &[]);
-        site.load("later", 1);
-        site.run_for(seconds(3));
-        site.world.cut_power(0);
-        site.run_for(seconds(5));
-        // Until it meets a peer, such a node cannot know that it should turn clients away.
-        (site.world.nodes[0].card, site.world.nodes[0].is_hidden) = (image, true);
-        site.world.start(0);
-        site.wait_for("it to rejoin", |site| site.trouble().is_none());
-        site.world.nodes[0].is_hidden = false;
-        site.finish();
-        assert_eq!(site.agreed_image().unwrap().mark.incarnation, 0);
-    }
-}
-
-#[test]
 fn of_two_nodes_the_one_that_kept_its_last_write_leads_although_it_boots_later() {
     for seed in 0..8 {
         let mut site = Site::loaded(seed, 2);
@@ -275,4 +251,67 @@ fn a_client_that_keeps_asking_the_wrong_node_hears_once_that_there_is_no_leader(
         decode::<MetadataResponse<'_>>(&reply, 12).topics[0].partitions[0].leader_id
     };
     assert_eq!([1, 2, 0].map(&mut named_after_asking), [leader as i32, -1, leader as i32]);
+}
+
+#[test]
+fn recover_is_refused_by_a_node_that_knows_less_than_another_survivor() {
+    let mut site = Site::new(1, 5);
+    site.world.kill(4);
+    site.wait_for("it to be fenced", |site| {
+        site.agreed_image().is_some_and(|it| !it.is_live(NodeId(4)))
+    });
+    site.create_topic(PLACE.0, 1, 4, &[]);
+    site.load(PLACE.0, 1);
+    site.run_for(seconds(3));
+    (0..3).for_each(|node| site.world.cut_power(node));
+    site.world.start(4);
+    site.run_for(seconds(6));
+    let refusal = site.order_and_wait(4, Order::Recover).unwrap();
+    assert!(refusal.contains("against node 3"), "{refusal}");
+    assert_eq!(site.order_and_wait(3, Order::Recover), None);
+    site.wait_for_a_write();
+    site.finish();
+}
+
+#[test]
+fn a_node_that_was_removed_after_recover_does_not_come_back() {
+    let mut site = Site::loaded(1, 3);
+    (0..2).for_each(|node| site.world.cut_power(node));
+    site.run_for(seconds(6));
+    assert_eq!(site.order_and_wait(2, Order::Recover), None);
+    site.wait_for_a_write();
+    site.order(2, Order::Remove(NodeId(0)));
+    site.wait_for("the removal", |site| site.world.image(2).unwrap().members.len() == 2);
+    site.world.start(0);
+    site.wait_for("it to stop", |site| site.world.nodes[0].failure.is_some());
+    assert!(site.world.nodes[0].failure.as_ref().unwrap().contains("was removed"));
+    site.finish();
+}
+
+#[test]
+fn a_blank_card_that_is_elected_by_force_yields_to_a_replica_with_records() {
+    let mut site = Site::new(1, 5);
+    site.create_topic(PLACE.0, 1, 3, &[("min.insync.replicas", "1")]);
+    site.load(PLACE.0, 1);
+    site.run_for(seconds(2));
+    let replicas = site.partition(0, PLACE).replicas.clone();
+    let [blank, behind, last] = [0, 1, 2].map(|rank| replicas[rank].0 as usize);
+    site.dismiss_clients();
+    for node in [blank, behind] {
+        site.world.kill(node);
+        site.run_for(seconds(6));
+    }
+    site.world.kill(last);
+    site.world.start(behind);
+    site.run_for(seconds(6));
+    site.swap_card(blank);
+    site.world.start(blank);
+    site.run_for(seconds(10));
+    assert_eq!(site.partition(behind, PLACE).leader, None);
+    let topic_partitions = Some(vec![TopicPartitions { topic: PLACE.0, partitions: vec![0] }]);
+    let request = ElectLeadersRequest { election_type: 1, topic_partitions, ..Default::default() };
+    site.ask(behind, 2, &request);
+    site.run_for(seconds(5));
+    site.add_client(clients::Producer::new(100, PLACE, true));
+    site.finish();
 }

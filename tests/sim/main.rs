@@ -11,6 +11,7 @@ mod history;
 mod jepsen;
 mod logging;
 mod network;
+mod old_images;
 mod operator;
 mod route;
 mod site;

@@ -6,6 +6,7 @@ use pipit::wire::manage::{Order, Question};
 
 use crate::card::Card;
 use crate::history::Place;
+use crate::route::decode;
 use crate::site::Site;
 use crate::world::PEER_PORT;
 
@@ -40,6 +41,14 @@ impl Site {
         let question =
             &serde_json::to_vec(&Question::Change { order, only_asking: false }).unwrap();
         self.tell(node, 0, &ManageRequest { question });
+    }
+
+    /// Gives the refusal, if there is one.
+    pub fn order_and_wait(&mut self, node: usize, order: Order) -> Option<String> {
+        let question =
+            &serde_json::to_vec(&Question::Change { order, only_asking: false }).unwrap();
+        let reply = self.ask(node, 0, &ManageRequest { question });
+        decode::<ManageResponse<'_>>(&reply, 0).error_message.map(String::from)
     }
 
     /// `None` cancels a move.

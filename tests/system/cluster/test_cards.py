@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from rig.pipit import Node, new_secret
-from rig.site import kill_together, status, wait_for_status
+from rig.site import cluster_command, kill_together, status, wait_for_status
 from rig.topics import create_topic, metadata
 from rig.waiting import PATIENCE_SECONDS, wait_for
 from system import stock
@@ -101,3 +101,31 @@ def test_joining_with_another_clusters_data_is_refused_and_wipes_nothing(pipit, 
 
         stranger.start()
         assert stock.read(stranger.address, topic, at_least=len(records)) == records
+
+
+def test_a_node_that_ran_alone_and_holds_nothing_can_join(pipit, site, tmp_path):
+    [member] = site.grow(1)
+    joiner = site.make(202)
+    lone = Node(pipit, tmp_path, node_id=1)
+    with lone.killed_at_exit():
+        lone.start()
+        assert lone.stop() == 0
+    lone.data_dir.rename(joiner.data_dir)
+    joiner.start()
+    assert list(status(member).members) == [member.node_id, 202]
+
+
+def test_a_partition_whose_only_copy_is_gone_is_given_up_without_harm_to_the_rest(site, topic, tmp_path):
+    node, _, holder = site.grow(3)
+    create_topic(node.address, topic, partitions=3, replicas=1)
+    stock.write(node.address, topic, generate_records(100))
+    [lost] = [index for index, each in metadata(node.address).topics[topic].items() if each.replicas == [holder.node_id]]
+    kept = sorted(entry for entry in stock.read_log(node.address, topic) if entry[0][0] != lost)
+    holder.kill()
+    site.nodes.remove(holder)
+    wait_for_status("a partition to go offline", node, lambda now: now.controller and now.offline)
+    plan = cluster_command(node, "remove", holder.node_id, "--abandon", "--yes")
+    assert (plan.returncode, f"{topic}-{lost}" in plan.stdout) == (0, True), plan.stderr
+    site.settle()
+    assert sorted(stock.read_log(node.address, topic)) == kept
+    stock.write(node.address, topic, generate_records(100))

@@ -35,8 +35,9 @@ def test_without_yes_a_command_only_prints_its_plan(site, topic):
     node = site.grow(2)[0]
     create_topic(node.address, topic, partitions=6, replicas=1)
     site.grow(1)
+    create_topic(node.address, "with-the-default")
     before = layout(node)
-    for arguments in (["rebalance"], ["remove", 102], ["replicas", topic, 2]):
+    for arguments in (["rebalance"], ["remove", 102], ["replicas", topic, 2], ["replicas", "with-the-default", 3]):
         plan = cluster_command(node, *arguments)
         assert (plan.returncode, bool(plan.stdout)) == (2, True), plan.stderr
         assert layout(node) == before
@@ -75,6 +76,29 @@ def test_removing_the_last_broker(site):
     site.add(settings={"node.witness": "true"})
     site.settle()
     assert refusal(node, "remove", node.node_id)
+
+
+def test_removing_the_only_broker_that_runs(site):
+    node, other = site.grow(2)
+    other.kill()
+    wait_for_status("it to be fenced", node, lambda now: not now.members[other.node_id].live)
+    assert "is down" in refusal(node, "remove", node.node_id)
+
+
+def test_a_removal_that_waits_for_a_dead_node_can_be_called_off(site, topic):
+    node, leaver, dead, _ = site.grow(4)
+    create_topic(node.address, topic, partitions=8)
+    before = layout(node)
+    dead.kill()
+    wait_for_status("it to be fenced", node, lambda now: now.controller and not now.members[dead.node_id].live)
+    assert "not being removed" in refusal(node, "remove", leaver.node_id, "--cancel")
+    assert cluster_command(node, "remove", leaver.node_id, "--yes", "--no-wait").returncode == 0
+    wait_for_status("moves that wait", node, lambda now: now.moving)
+    assert cluster_command(node, "remove", leaver.node_id, "--cancel", "--yes", "--no-wait").returncode == 0
+    dead.start()
+    site.settle()
+    assert layout(node)[1:] == before[1:]
+    assert any(leaver.node_id in replicas for replicas in layout(node)[0][topic])
 
 
 def test_recover_while_a_controller_is_in_reach(site):
