@@ -127,10 +127,15 @@ impl Controller {
                 self.answers.clear();
             }
         }
-        let is_leaving =
-            quorum.image().members.get(&self.me).is_some_and(|me| me.standing == Standing::Leaving);
+        let members = &quorum.image().members;
+        let is_leaving = members.get(&self.me).is_some_and(|me| me.standing == Standing::Leaving);
+        // Two that are both leaving would hand over to each other for ever.
+        let has_heir = members
+            .values()
+            .any(|it| it.is_voter && it.is_live && it.standing == Standing::Regular);
         // A handover that fails must leave time for other work before the next.
-        if is_leaving && self.handover_ticks == 0 && quorum.is_settled() && quorum.hand_over() {
+        let is_due = is_leaving && has_heir && self.handover_ticks == 0;
+        if is_due && quorum.is_settled() && quorum.hand_over() {
             self.handover_ticks = 2 * SESSION_TICKS;
         }
         let index = quorum.applied();

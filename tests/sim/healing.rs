@@ -315,3 +315,15 @@ fn a_blank_card_that_is_elected_by_force_yields_to_a_replica_with_records() {
     site.add_client(clients::Producer::new(100, PLACE, true));
     site.finish();
 }
+
+#[test]
+fn voters_that_are_all_removed_pass_the_vote_to_the_node_that_stays() {
+    let mut site = Site::loaded(1, 4);
+    let leaving = voters(&site);
+    let staying = (0..4).find(|node| !leaving.contains(node)).unwrap();
+    for node in leaving {
+        site.order(staying, Order::Remove(NodeId(node as i32)));
+    }
+    site.finish();
+    assert_eq!(voters(&site), [staying]);
+}
