@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::client::Cluster;
 use super::options::{Bootstrap, topic_name};
-use super::{Failure, counted, say};
+use super::{Failure, counted, print_report, say};
 use crate::wire::ids::NodeId;
 use crate::wire::manage::{Order, Plan, Question, Status};
 
@@ -81,7 +81,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let (order, consent) = match args.command {
         Command::Status => {
             let status: Status = cluster.ask(&Question::Status)?;
-            return print(args.json, &status, show_status);
+            return print_report(args.json, &status, show_status);
         }
         Command::Rebalance(consent) => (Order::Rebalance, consent),
         Command::Remove { node, cancel: true, consent, .. } => (Order::Keep(NodeId(node)), consent),
@@ -94,7 +94,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     };
     let change = |only_asking| Question::Change { order: order.clone(), only_asking };
     let plan: Plan = cluster.ask(&change(true))?;
-    print(args.json, &plan, show_plan)?;
+    print_report(args.json, &plan, show_plan)?;
     if !consent.yes && plan != Plan::default() {
         confirm()?;
     }
@@ -104,24 +104,6 @@ pub fn run(args: Args) -> Result<(), Failure> {
     }
     let started: Plan = cluster.ask(&change(false))?;
     if consent.no_wait { Ok(()) } else { wait(&mut cluster, &order, &started) }
-}
-
-fn print<T: serde::Serialize>(
-    as_json: bool,
-    value: &T,
-    show: fn(&T) -> Vec<String>,
-) -> Result<(), Failure> {
-    let text = if as_json {
-        serde_json::to_string(value).unwrap_or_default()
-    } else {
-        show(value).join("\n")
-    };
-    match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure::failed(format!("cannot print: {error}")))
-        }
-        _ => Ok(()),
-    }
 }
 
 fn confirm() -> Result<(), Failure> {

@@ -99,7 +99,7 @@ impl Calls {
             now >= call.deadline || call.answer.as_ref().is_some_and(|(index, _)| *index <= applied)
         };
         let timed_out = || {
-            let message = "the cluster's controller did not answer in time; changes need a majority of its voters to be running and in reach";
+            let message = "the cluster's controller did not answer in time, and may yet make the change; changes need a majority of its voters to be running and in reach";
             Err(Refusal::new(ErrorCode::REQUEST_TIMED_OUT, message))
         };
         let finished = self.calls.extract_if(.., is_finished);

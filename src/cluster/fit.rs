@@ -53,7 +53,7 @@ pub fn check(
     let knows_nobody =
         settings.seeds.is_empty() && identity.is_none_or(|identity| identity.predecessor.is_none());
     if image.is_none() && knows_nobody && (identity.is_some() || !settings.may_found) {
-        return Err("this node has a cluster secret but is no member of a cluster; pass --join ADDRESS to join one, or start the first node, on a blank folder, with --found".to_owned());
+        return Err("this node has a cluster secret but is no member of a cluster; set cluster.join (--join) to join one, or start the first node on a blank folder with --found, or once without the secret".to_owned());
     }
     Ok(())
 }

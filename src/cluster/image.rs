@@ -26,6 +26,8 @@ pub struct Image {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Member {
     pub store: StoreId,
+    /// The store that its card was before it last started over.
+    pub predecessor: Option<StoreId>,
     /// The run that registered last.
     pub boot: Boot,
     /// False once that run has left or gone silent. Only live members lead or are in sync.
@@ -151,6 +153,11 @@ impl Image {
     pub fn brokers(&self) -> impl Iterator<Item = NodeId> {
         let takes = |member: &Member| !member.is_witness && member.standing == Standing::Regular;
         self.members.iter().filter(move |(_, member)| takes(member)).map(|(&node, _)| node)
+    }
+
+    /// Whether this incarnation began when an old image of the only voter gave way to its peer.
+    pub fn was_taken_over(&self) -> bool {
+        self.mark.begun_by.is_some_and(|store| self.retired.contains(&store))
     }
 
     pub fn voters(&self) -> usize {

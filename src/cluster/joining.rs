@@ -143,6 +143,7 @@ impl Cluster {
         };
         let founder = Member {
             store: self.identity.store,
+            predecessor: None,
             boot: Boot::default(),
             is_live: false,
             is_voter: true,

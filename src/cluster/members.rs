@@ -21,9 +21,11 @@ impl Draft {
             return Ok(());
         }
         let is_retired = |store| image.retired.contains(&store);
-        let has_a_place = applicant.node.is_some_and(|node| image.members.contains_key(&node));
+        // Damage can take a card back to the store that it was before the member's.
+        let member = applicant.node.and_then(|node| image.members.get(&node));
+        let is_same_card = member.is_some_and(|it| it.predecessor == applicant.predecessor);
         if is_retired(applicant.store)
-            || applicant.predecessor.is_some_and(is_retired) && !has_a_place
+            || applicant.predecessor.is_some_and(is_retired) && !is_same_card
         {
             let message = "this node was removed from the cluster; move its data folder aside, and join with a blank one";
             return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
@@ -58,6 +60,7 @@ impl Draft {
         }
         let member = Member {
             store: applicant.store,
+            predecessor: applicant.predecessor,
             boot: Boot::default(),
             is_live: false,
             is_voter: false,

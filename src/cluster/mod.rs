@@ -125,7 +125,7 @@ impl Cluster {
     /// Fails, with the cause and the way out, if the settings do not fit the store.
     pub fn new(
         now: Duration,
-        settings: ClusterSettings,
+        mut settings: ClusterSettings,
         endpoints: Endpoints,
         notes: &Notes,
         logs: &mut Logs,
@@ -144,6 +144,9 @@ impl Cluster {
         };
         let superseded = log.take_if(is_superseded);
         stored.take_if(|_| superseded.is_some());
+        // As any lone node does that is given a secret and nobody to join.
+        settings.may_found |=
+            superseded.is_some() && settings.seeds.is_empty() && !settings.is_witness;
         fit::check(&settings, stored.as_ref(), log.as_ref().map(|log| &log.image))?;
         if let Some(mut log) = superseded {
             log::info!("this node ran alone and holds no topics, so it starts afresh");

@@ -40,6 +40,18 @@ fn evacuation(image: &Image) -> Targets {
     stranded.map(replace).filter(|(_, target)| !target.is_empty()).collect()
 }
 
+fn check_none_offline(image: &Image, node: NodeId) -> Result<(), Refusal> {
+    if let Some((log, ..)) =
+        image.partitions().find(|(.., it)| it.leader.is_none() && it.replicas.contains(&node))
+    {
+        return refuse(format!(
+            "node {node} holds {}, whose only complete copies are on nodes that are down; start one of them, or pass --abandon to give those records up",
+            image.describe(log)
+        ));
+    }
+    Ok(())
+}
+
 impl Draft {
     pub fn manage(&mut self, order: &Order, only_asking: bool, limits: &Limits) -> Outcome {
         let before = Placement::of(&self.image);
@@ -47,7 +59,10 @@ impl Draft {
             let mut plan = Plan::default();
             let targets = match order {
                 Order::Rebalance => Placement::of(&draft.image).rebalance(&draft.image),
-                Order::Remove(node) => draft.plan_removal(*node, &mut plan.notes)?,
+                Order::Remove(node) => {
+                    check_none_offline(&draft.image, *node)?;
+                    draft.plan_removal(*node, &mut plan.notes)?
+                }
                 Order::Abandon(node) => {
                     draft.abandon(*node, &mut plan.notes)?;
                     draft.plan_removal(*node, &mut plan.notes)?
@@ -98,14 +113,6 @@ impl Draft {
                 "every broker but node {node} is down; start one, or add another first"
             ));
         }
-        if let Some((log, ..)) =
-            image.partitions().find(|(.., it)| it.leader.is_none() && it.replicas.contains(&node))
-        {
-            return refuse(format!(
-                "node {node} holds {}, whose only complete copies are on nodes that are down; start one of them, or pass --abandon to give those records up",
-                image.describe(log)
-            ));
-        }
         notes.push(format!(
             "node {node} leaves the cluster for good, and cannot return with its data folder"
         ));
@@ -117,14 +124,14 @@ impl Draft {
         Ok(evacuation(&self.image))
     }
 
-    /// Lets running brokers lead that node's offline partitions, with whatever they hold of them.
+    /// Lets running brokers lead the partitions that depend on that node, with whatever they hold.
     fn abandon(&mut self, node: NodeId, notes: &mut Vec<String>) -> Result<(), Refusal> {
         if self.image.is_live(node) {
             return refuse(format!(
                 "node {node} is running, so nothing need be given up; leave out --abandon"
             ));
         }
-        let (mut placement, mut names) = (Placement::of(&self.image), Vec::new());
+        let (mut placement, mut names, mut waiting) = (Placement::of(&self.image), Vec::new(), 0);
         let stranded = self
             .image
             .partitions()
@@ -132,13 +139,19 @@ impl Draft {
         for (log, mut partition) in
             stranded.map(|(log, _, it)| (log, it.clone())).collect::<Vec<_>>()
         {
+            if partition.eligible.iter().any(|&other| other != node) {
+                partition.distrust(node);
+                self.set_partition(log, partition);
+                waiting += 1;
+                continue;
+            }
             let holder = partition.replicas.iter().copied().find(|&it| self.image.is_live(it));
             let newcomer = placement.emptiest_besides(&partition.replicas);
             let Some(heir) = holder.or(newcomer).filter(|&it| self.image.is_live(it)) else {
                 continue;
             };
-            partition.moving = None;
             if holder.is_none() {
+                partition.moving = None;
                 placement.edit(&mut partition.replicas, |_, replicas| {
                     replicas.iter_mut().filter(|it| **it == node).for_each(|it| *it = heir)
                 });
@@ -150,6 +163,10 @@ impl Draft {
             self.set_partition(log, partition);
             names.push(self.image.describe(log));
         }
+        notes.extend((waiting > 0).then(|| {
+            format!("partitions that wait for another node that is down, and has all their records: {waiting}")
+        }))
+        ;
         if !names.is_empty() {
             notes.push(format!("records that no running node holds are lost, and their offsets are used again, in: {}", names.join(", ")));
         }

@@ -2,10 +2,12 @@
 //! dates from before its start first hears how the other copies end, and yields to one that
 //! goes further. Such a copy has every record of this one that was acknowledged.
 
+use std::ops::Range;
 use std::time::Duration;
 
-use super::{Context, Replicas};
+use super::{Context, Replicas, is_skip};
 use crate::cluster::{Partition, Standing};
+use crate::store::Leftovers;
 use crate::wire::ids::{LogId, NodeId};
 use crate::wire::peer::Nodes;
 
@@ -45,15 +47,28 @@ impl Replicas {
         let Some(canvass) = leader.canvass.as_mut().filter(|it| it.unheard.contains(&from)) else {
             return;
         };
-        let own = &context.logs.open(log).summary;
+        let (image, own) = (context.image, &context.logs.open(log).summary);
+        let is_last_skip = |lost: &&Range<i64>| lost.end == own.end && is_skip(lost);
+        let skipped_from = own.lost.iter().find(is_last_skip).map(|lost| lost.start);
+        // The other copy left the in-sync set, but may have done so after this image was made.
+        let (shared_epoch, shared_end) = own.end_of_epoch(tip.0);
+        let parted_at = skipped_from
+            .filter(|_| image.was_taken_over() && !own.epochs.has_forgotten(tip.0))
+            .filter(|_| shared_epoch != tip.0 || shared_end < tip.1)
+            .map(|offset| offset.min(shared_end));
         // An epoch that has not begun yet is from another incarnation. A later one on a replica
         // that does not count may be from an old image that ran alone.
-        let counts = context.image.partition(log).is_some_and(|it| it.is_complete_on(from));
-        let is_same_history =
-            tip.0 < leader.epoch && (counts || own.end == 0 || tip.0 == own.last_epoch());
-        if tip <= (own.last_epoch(), own.end) || !is_same_history {
+        let counts = image.partition(log).is_some_and(|it| it.is_complete_on(from));
+        let is_doubtful = own.end == 0 || skipped_from.is_some();
+        let goes_further = tip > (own.last_epoch(), own.end)
+            && (counts || is_doubtful || tip.0 == own.last_epoch());
+        if tip.0 >= leader.epoch || tip.1 == 0 || !goes_further && parted_at.is_none() {
             canvass.unheard.retain(|&node| node != from);
-        } else if leader.pending.is_none() && context.image.is_live(from) {
+        } else if leader.pending.is_none() && image.is_live(from) {
+            // Otherwise the other node would find this copy the longer, and yield in turn.
+            parted_at
+                .into_iter()
+                .for_each(|end| context.logs.truncate(log, end, Leftovers::SetAside));
             leader.yield_to(log, from);
             let change = leader.pending.as_deref().cloned();
             self.proposals.extend(change);

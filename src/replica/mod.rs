@@ -186,9 +186,10 @@ impl Replicas {
         }
         for (log, _, partition) in image.partitions().filter(|_| doubt.lost_writes) {
             let lost = context.logs.get(log).map_or(&[][..], |log| &log.summary.lost);
-            let skipped = lost.iter().find(|lost| lost.end - lost.start >= SKIPPED_OFFSETS);
+            let skipped = lost.iter().find(|lost| is_skip(lost));
             if partition.depends_on(me) {
                 context.logs.skip(log, SKIPPED_OFFSETS);
+                self.unverified.insert(log);
                 context
                     .logs
                     .open(log)
@@ -446,6 +447,10 @@ impl Replicas {
             context.links.want_store(context.now, member.store, &member.endpoints.peer);
         }
     }
+}
+
+fn is_skip(lost: &std::ops::Range<i64>) -> bool {
+    lost.end - lost.start >= SKIPPED_OFFSETS
 }
 
 pub fn report_loss(image: &Image, log: LogId, offsets: &std::ops::Range<i64>) {

@@ -74,7 +74,8 @@ impl Summary {
     pub(super) fn append(&mut self, batch: &BatchFacts, arrived: i64) {
         self.arrived = if self.end > self.start { self.arrived.max(arrived) } else { arrived };
         self.open_since.get_or_insert(arrived);
-        if batch.leader_epoch > self.last_epoch() {
+        // A skip that begins a log has no epoch, and without an entry would pass for expired.
+        if batch.leader_epoch > self.last_epoch() || self.epochs.0.is_empty() {
             self.epochs.0.push((batch.leader_epoch, batch.base_offset));
         }
         self.producers.record(batch);

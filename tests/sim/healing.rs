@@ -285,6 +285,18 @@ fn a_node_that_was_removed_after_recover_does_not_come_back() {
     site.world.start(0);
     site.wait_for("it to stop", |site| site.world.nodes[0].failure.is_some());
     assert!(site.world.nodes[0].failure.as_ref().unwrap().contains("was removed"));
+
+    // Nor does it take the place of a card that has its id now.
+    let removed = site.world.nodes[0].card.image();
+    site.swap_card(0);
+    site.world.start(0);
+    site.wait_for("the new card", |site| site.world.image(2).unwrap().is_live(NodeId(0)));
+    site.world.cut_power(0);
+    site.run_for(seconds(3));
+    let new = std::mem::replace(&mut site.world.nodes[0].card, removed);
+    site.world.start(0);
+    site.wait_for("it to stop", |site| site.world.nodes[0].failure.is_some());
+    (site.world.nodes[0].card, site.world.nodes[0].failure) = (new, None);
     site.finish();
 }
 
@@ -326,4 +338,23 @@ fn voters_that_are_all_removed_pass_the_vote_to_the_node_that_stays() {
     }
     site.finish();
     assert_eq!(voters(&site), [staying]);
+}
+
+#[test]
+fn abandoning_a_node_spares_a_partition_that_is_whole_on_another_that_is_down() {
+    let mut site = Site::new(1, 5);
+    site.create_topic(PLACE.0, 1, 2, &[]);
+    site.load(PLACE.0, 1);
+    site.run_for(seconds(2));
+    let replicas = site.partition(0, PLACE).replicas.clone();
+    let asked = (0..5).find(|&node| !replicas.contains(&NodeId(node as i32))).unwrap();
+    for node in &replicas {
+        site.world.kill(node.0 as usize);
+        site.run_for(seconds(6));
+    }
+    assert_eq!(site.order_and_wait(asked, Order::Abandon(replicas[0])), None);
+    site.unwanted.insert(replicas[0].0 as usize);
+    site.run_for(seconds(5));
+    assert_eq!(site.partition(asked, PLACE).leader, None);
+    site.finish();
 }

@@ -76,6 +76,11 @@ fn what_an_old_image_took_while_it_was_alone_is_set_aside_also_after_restarts() 
         site.is_loaded = false;
         site.wait_for("the clients", |site| site.unfinished().is_none());
         site.dismiss_clients();
+        // A clean stop takes it out of the in-sync set, and it knows that.
+        if seed % 2 == 0 {
+            site.world.stop(1);
+            site.run_for(seconds(1));
+        }
         (0..2).for_each(|node| site.world.cut_power(node));
 
         let true_history = std::mem::take(&mut site.history);
