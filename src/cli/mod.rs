@@ -2,18 +2,21 @@
 
 mod client;
 mod cluster;
+mod config;
 mod consume;
+mod doctor;
 mod failure;
 mod inspect;
 mod lines;
 mod options;
 mod produce;
 mod serve;
+mod settings;
 
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 pub use failure::{Exit, Failure};
 
 /// A Kafka-compatible broker for small gateways
@@ -33,6 +36,13 @@ enum Command {
     Consume(consume::Args),
     Cluster(cluster::Args),
     Inspect(inspect::Args),
+    Config(config::Args),
+    Doctor(doctor::Args),
+}
+
+/// For the man pages and the shell completions.
+pub fn definition() -> clap::Command {
+    Cli::command()
 }
 
 pub fn main() -> ExitCode {
@@ -41,13 +51,16 @@ pub fn main() -> ExitCode {
         Command::Secret => serve::print_secret(),
         Command::Cluster(args) => cluster::run(args),
         Command::Inspect(args) => inspect::run(&args),
+        Command::Config(args) => config::run(args),
+        Command::Doctor(args) => doctor::run(&args),
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
-            say(format_args!("error: {failure}"));
+            let level = crate::runtime::logging::journal_prefix(log::Level::Error);
+            say(format_args!("{}{failure}", level.unwrap_or("error: ")));
             ExitCode::from(failure.exit as u8)
         }
     }
@@ -56,6 +69,24 @@ pub fn main() -> ExitCode {
 /// Prints a line for the user on standard error. Unlike `eprintln!`, it survives a closed pipe.
 fn say(message: impl std::fmt::Display) {
     let _ = std::io::stderr().write_all(format!("{message}\n").as_bytes());
+}
+
+fn print_report<T: serde::Serialize>(
+    as_json: bool,
+    value: &T,
+    show: fn(&T) -> Vec<String>,
+) -> Result<(), Failure> {
+    let text = if as_json {
+        serde_json::to_string(value).unwrap_or_default()
+    } else {
+        show(value).join("\n")
+    };
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Failure::failed(format!("cannot print: {error}")))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// "1 record", "2 records".

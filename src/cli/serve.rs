@@ -1,10 +1,10 @@
 //! `pipit serve` and `pipit secret`.
 
 use std::io::Write;
-use std::path::PathBuf;
 
 use super::Failure;
-use crate::config::{self, Given};
+use super::settings::{self, Settled, Source};
+use crate::config::{self, Files, Given, Host, Keeper, LastGood, Overrides};
 use crate::runtime;
 
 /// Run a broker
@@ -18,9 +18,8 @@ Examples:
 A setting comes from a flag, else the environment (cluster.secret is PIPIT_CLUSTER_SECRET), else \
 the file, else its default.")]
 pub struct Args {
-    /// Read settings from this TOML file
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    source: Source,
     /// Where to keep the data [default: ./pipit-data]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<String>,
@@ -76,13 +75,39 @@ impl Args {
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let environment = std::env::vars_os().map(|(name, value)| {
-        (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned())
-    });
-    let config = config::load(args.config.as_deref(), environment, args.settings()?, args.found)
-        .map_err(Failure::usage)?;
-    runtime::logging::start(config.log_level);
-    runtime::serve(config.options).map_err(Failure::failed)
+    serve(args).inspect_err(|failure| runtime::service::report_failure(&failure.message))
+}
+
+fn serve(args: &Args) -> Result<(), Failure> {
+    let (environment, flags) = (settings::environment(), args.settings()?);
+    let overrides = Overrides { environment, flags, found: args.found };
+    let system = args.source.system();
+    let start = |files: &Files| {
+        let config = config::load(files, &overrides).map_err(Failure::usage)?;
+        runtime::logging::start(config.log_level);
+        let mut started = runtime::start(config.options).map_err(Failure::failed)?;
+        if config.host != Host::default() && !system.as_ref().is_some_and(|it| it.is_the_image()) {
+            let warning = "the [host] and [wifi] settings work only on pipit's own SD image";
+            started.warnings.push(warning.to_owned());
+        }
+        Ok(started)
+    };
+    let last_good = system.as_ref().map(|it| LastGood::in_folder(&it.state(), Keeper::Broker));
+    let Settled { value: mut started, rejected, news, .. } =
+        match system.as_ref().zip(last_good.as_ref()) {
+            Some((system, last_good)) => settings::with_fallback(system, last_good, start)?,
+            None => settings::with_file(args.source.config.as_deref(), start)?,
+        };
+    started.warnings.extend(
+        rejected.map(|cause| format!("running on the last good settings, because {cause}")),
+    );
+    let keep_settings = move || {
+        if let Some(Err(error)) = last_good.zip(news).map(|(last_good, news)| last_good.save(&news))
+        {
+            log::warn!("{error}");
+        }
+    };
+    started.run(keep_settings).map_err(Failure::failed)
 }
 
 /// 160 random bits, in characters that are safe in any shell or file and hard to mistake.

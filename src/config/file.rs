@@ -38,8 +38,13 @@ pub fn read_text(path: &Path) -> Result<String, String> {
 pub fn read(path: &Path) -> Result<Vec<Given>, String> {
     let shown = path.display();
     let text = read_text(path).map_err(|cause| {
-        format!("cannot read the settings file {shown}: {cause}; check the path given to --config")
+        format!(
+            "cannot read the settings file {shown}: {cause}; check the path, and who may read it"
+        )
     })?;
+    if text.starts_with("{\\rtf") {
+        return Err(format!("{shown} is rich text; save it as plain text"));
+    }
     let place = |position: usize| {
         format!(
             "{shown}, line {}",
@@ -57,6 +62,10 @@ pub fn read(path: &Path) -> Result<Vec<Given>, String> {
             "it has curly quotes; type straight ones (\") instead".to_owned()
         } else if line.contains('\u{a0}') {
             "it has a non-breaking space; type a plain one instead".to_owned()
+        } else if line.contains('\\') {
+            "it has a backslash; put the value in single quotes (') instead".to_owned()
+        } else if error.message().contains("duplicate") {
+            "it is there twice; keep one, with all of a section's settings under it".to_owned()
         } else {
             format!(
                 "{}; a line should look like name = \"value\"",

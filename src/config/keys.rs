@@ -7,6 +7,7 @@ use std::time::Duration;
 use log::LevelFilter;
 
 use super::file::read_text;
+use super::host::{self, Host};
 use super::values::{self, Parsed, count, size, switch};
 use crate::broker::BrokerSettings;
 use crate::runtime::Options;
@@ -24,6 +25,7 @@ pub struct Config {
     pub options: Options,
     pub allow_anonymous: bool,
     pub log_level: LevelFilter,
+    pub host: Host,
 }
 
 impl Default for Config {
@@ -39,7 +41,12 @@ impl Default for Config {
             broker: BrokerSettings::default(),
             store: StoreSettings::default(),
         };
-        Self { options, allow_anonymous: false, log_level: LevelFilter::Info }
+        Self {
+            options,
+            allow_anonymous: false,
+            log_level: LevelFilter::Info,
+            host: Host::default(),
+        }
     }
 }
 
@@ -84,6 +91,14 @@ settings! {
     "limits.max_replicas_per_broker" => options.broker.cluster.limits.max_replicas_per_broker = |text| Ok(count(text, ANY)? as usize);
     "limits.max_partitions" => options.broker.cluster.limits.max_partitions = |text| Ok(count(text, 1..=100_000)? as usize);
     "log.level" => log_level = |text| text.parse().ok().filter(|level| (LevelFilter::Error..=LevelFilter::Debug).contains(level)).ok_or("give error, warn, info or debug".to_owned());
+    "host.name" => host.name = |text| host::name(text).map(Some);
+    "host.ssh_key" => host.ssh_keys = host::ssh_keys;
+    "host.address" => host.address = |text| host::address(text).map(Some);
+    "host.gateway" => host.gateway = |text| host::ip(text).map(Some);
+    "host.dns" => host.dns = |text| values::list(text).map(host::ip).collect();
+    "wifi.name" => host.wifi_name = |text| host::wifi_name(text).map(Some);
+    "wifi.password" => host.wifi_password = |text| host::wifi_password(text).map(Some);
+    "wifi.country" => host.wifi_country = |text| host::country(text).map(Some);
 }
 
 fn copy_rate(text: &str) -> Parsed<u64> {

@@ -4,39 +4,121 @@
 //! value stops the node before it has touched anything, even if a later source overrides it.
 
 mod file;
+mod host;
 mod keys;
+mod last_good;
+mod system;
 mod values;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+pub use host::Host;
 pub use keys::{Config, KEYS};
+pub use last_good::{Keeper, LastGood};
+pub use system::System;
 
 const ENV_PREFIX: &str = "PIPIT_";
+/// Their values appear in no message.
+const SECRET_KEYS: [&str; 3] = ["cluster.secret", "host.ssh_key", "wifi.password"];
+
+/// What other tools call some of our settings.
+const OTHER_NAMES: [(&str, &str); 3] =
+    [("host.hostname", "host.name"), ("wifi.psk", "wifi.password"), ("wifi.ssid", "wifi.name")];
 
 /// A value for a setting, and where it was given.
+#[derive(Clone)]
 pub struct Given {
     pub key: String,
     pub value: String,
     pub origin: String,
 }
 
-/// `found` is the `--found` flag, which is never a setting.
-pub fn load(
-    file: Option<&Path>,
-    environment: impl Iterator<Item = (String, String)>,
-    flags: Vec<Given>,
-    found: bool,
-) -> Result<Config, String> {
-    let mut config = Config::default();
-    for layer in [
-        file.map(file::read).transpose()?.unwrap_or_default(),
-        from_environment(environment),
-        flags,
-    ] {
-        if let [first, _, ..] = layer
-            .iter()
-            .filter(|given| matches!(&*given.key, "cluster.secret" | "cluster.secret_file"))
-            .collect::<Vec<_>>()[..]
+impl Given {
+    pub fn is_secret(&self) -> bool {
+        SECRET_KEYS.contains(&&*self.key)
+    }
+
+    /// Spaces around it are a slip, but for Wi-Fi, where they may be meant.
+    pub fn text(&self) -> &str {
+        let is_exact = matches!(&*self.key, "wifi.name" | "wifi.password");
+        if is_exact { &self.value } else { self.value.trim() }
+    }
+
+    fn gives_cluster_secret(&self) -> bool {
+        matches!(&*self.key, "cluster.secret" | "cluster.secret_file")
+    }
+}
+
+/// Settings files, each of which overrides those before it.
+#[derive(Default)]
+pub struct Files {
+    pub paths: Vec<PathBuf>,
+    layers: Vec<Vec<Given>>,
+    has_boot_file: bool,
+}
+
+impl Files {
+    pub fn of(path: Option<&Path>) -> Result<Self, String> {
+        let mut files = Self::default();
+        path.into_iter().try_for_each(|path| files.add(path))?;
+        Ok(files)
+    }
+
+    fn add(&mut self, path: &Path) -> Result<(), String> {
+        self.layers.push(file::read(path)?);
+        self.paths.push(path.to_owned());
+        Ok(())
+    }
+
+    /// So that a mistake in the broker's settings does not take the gateway off the network.
+    pub fn host_only(&self) -> Self {
+        let keep = |layer: &Vec<Given>| {
+            layer.iter().filter(|given| host::is_host_key(&given.key)).cloned().collect()
+        };
+        Self { layers: self.layers.iter().map(keep).collect(), ..Self::default() }
+    }
+
+    fn value(&self, key: &str) -> Option<&str> {
+        self.layers.iter().flatten().rfind(|given| given.key == key).map(Given::text)
+    }
+
+    pub fn has_same_data_dir(&self, other: &Self) -> bool {
+        self.value("node.data_dir") == other.value("node.data_dir")
+    }
+
+    /// Whether these shut out anonymous clients that `other` lets in.
+    pub fn closes(&self, other: &Self) -> bool {
+        let allows = |files: &Self| values::switch(files.value("kafka.allow_anonymous")?).ok();
+        (allows(self), allows(other)) == (Some(false), Some(true))
+    }
+
+    /// The settings that nothing later overrides, in the order of their keys.
+    pub fn effective(&self) -> Vec<&Given> {
+        let mut kept: Vec<&Given> = Vec::new();
+        for given in self.layers.iter().flatten() {
+            let is_secret = given.gives_cluster_secret();
+            kept.retain(|old| old.key != given.key && !(is_secret && old.gives_cluster_secret()));
+            kept.push(given);
+        }
+        kept.sort_by_key(|given| &given.key);
+        kept
+    }
+}
+
+/// What is given besides the files.
+#[derive(Default)]
+pub struct Overrides {
+    pub environment: Vec<Given>,
+    pub flags: Vec<Given>,
+    /// The `--found` flag, which is never a setting.
+    pub found: bool,
+}
+
+pub fn load(files: &Files, overrides: &Overrides) -> Result<Config, String> {
+    let (mut config, found) = (Config::default(), overrides.found);
+    for layer in files.layers.iter().chain([&overrides.environment, &overrides.flags]) {
+        if let [first, _, ..] =
+            layer.iter().filter(|given| given.gives_cluster_secret()).collect::<Vec<_>>()[..]
         {
             return Err(format!(
                 "{}: the cluster secret is given twice; keep either cluster.secret or cluster.secret_file",
@@ -45,6 +127,7 @@ pub fn load(
         }
         layer.iter().try_for_each(|given| apply(&mut config, given))?;
     }
+    config.host.check()?;
     let Config { options, allow_anonymous, .. } = &mut config;
     let cluster = &mut options.broker.cluster;
     cluster.has_secret = options.secret.is_some();
@@ -63,7 +146,7 @@ pub fn load(
 
 /// Only variables that begin with the name of a section are settings: the rest of `PIPIT_*`
 /// belongs to other commands.
-fn from_environment(environment: impl Iterator<Item = (String, String)>) -> Vec<Given> {
+pub fn from_environment(environment: impl Iterator<Item = (String, String)>) -> Vec<Given> {
     let setting = |(name, value): (String, String)| {
         let key = name.strip_prefix(ENV_PREFIX)?.to_ascii_lowercase().replacen('_', ".", 1);
         let section = key.split_inclusive('.').next().filter(|section| section.ends_with('.'))?;
@@ -73,7 +156,7 @@ fn from_environment(environment: impl Iterator<Item = (String, String)>) -> Vec<
     environment.filter_map(setting).collect()
 }
 
-fn apply(config: &mut Config, Given { key, value, origin }: &Given) -> Result<(), String> {
+fn apply(config: &mut Config, given @ Given { key, value, origin }: &Given) -> Result<(), String> {
     let Some((_, set)) = KEYS.iter().find(|(known, _)| known == key) else {
         let advice = suggestion(key)
             .map_or("docs/settings.md lists them all".to_owned(), |known| {
@@ -81,15 +164,18 @@ fn apply(config: &mut Config, Given { key, value, origin }: &Given) -> Result<()
             });
         return Err(format!("{origin}: there is no setting {}; {advice}", key.escape_debug()));
     };
-    set(config, value.trim()).map_err(|expected| match key.as_str() {
-        "cluster.secret" => format!("{origin}: {key} cannot be used: {expected}"),
-        _ => format!("{origin}: {key} cannot be {value:?}: {expected}"),
+    set(config, given.text()).map_err(|expected| match given.is_secret() {
+        true => format!("{origin}: {key} cannot be used: {expected}"),
+        false => format!("{origin}: {key} cannot be {value:?}: {expected}"),
     })
 }
 
 /// A key that is spelled nearly alike, or that has the same name in another section.
 fn suggestion(key: &str) -> Option<&'static str> {
     let (key, known) = (key.to_ascii_lowercase(), KEYS.iter().map(|&(known, _)| known));
+    if let Some(&(_, meant)) = OTHER_NAMES.iter().find(|(name, _)| *name == key) {
+        return Some(meant);
+    }
     let nearest =
         known.clone().map(|known| (strsim::damerau_levenshtein(&key, known), known)).min();
     let misplaced =
@@ -118,7 +204,9 @@ mod tests {
             value: value.into(),
             origin: "--set".into(),
         });
-        load(Some(&path), environment, flags.collect(), false)
+        let (environment, flags) = (from_environment(environment), flags.collect());
+        Files::of(Some(&path))
+            .and_then(|files| load(&files, &Overrides { environment, flags, found: false }))
             .map_err(|error| error.replace(&format!("{}/", folder.path().display()), ""))
     }
 
@@ -184,6 +272,38 @@ mod tests {
         );
         assert!(error("kafka.listen = '0.0.0.0'").contains("kafka.allow_anonymous = true"));
         assert!(!error("cluster.secret = 'hunter2'").contains("hunter2"));
+        assert!(error("wifi.ssid = 'x'").ends_with("did you mean wifi.name?"));
+        assert!(error(r#"wifi.password = "a\qb""#).contains("single quotes"));
+        assert!(error("[kafka]\n[kafka]").contains("line 2: it is there twice"));
+        let spaced = load_from(b"wifi.name = ' Cafe '", &[], &[]).unwrap();
+        assert_eq!(spaced.host.wifi_name.unwrap(), " Cafe ");
+        assert!(!error("wifi.password = 'hunter2'").contains("hunter2"));
+        assert!(error("{\\rtf1\\ansi [node]}").contains("save it as plain text"));
+    }
+
+    #[test]
+    fn every_example_in_the_packaged_file_can_be_switched_on() {
+        let example = |line: &'static str| {
+            line.strip_prefix('#')
+                .filter(|rest| rest.starts_with(char::is_alphabetic))
+                .unwrap_or(line)
+        };
+        let packaged = include_str!("../../boards/service/pipit.toml");
+        let text: Vec<&str> = packaged.lines().map(example).collect();
+        assert!(load_from(packaged.as_bytes(), &[], &[]).unwrap().options.secret.is_none());
+        // Those with dots are to be filled in, and must not work as they are.
+        let (unfinished, finished): (Vec<&str>, Vec<&str>) =
+            text.iter().partition(|line| line.contains("...\""));
+        assert_eq!(unfinished.len(), 3);
+        let secret = [("cluster.secret", "0123456789abcdefghij")];
+        assert!(load_from(finished.join("\n").as_bytes(), &[], &secret).is_ok());
+        for line in unfinished {
+            let others = text.iter().filter(|other| **other == line || finished.contains(other));
+            let file = others.copied().collect::<Vec<_>>().join("\n");
+            assert!(
+                load_from(file.as_bytes(), &[], &secret).err().unwrap().contains("cannot be used")
+            );
+        }
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Log lines on standard error, limited so that no flood of failures can wear the card.
 
 use std::io::Write;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use log::{Level, LevelFilter, Metadata, Record};
@@ -21,9 +21,24 @@ struct Allowance {
 static LOGGER: Logger = Logger(Mutex::new(Allowance { paid_at: None, dropped: 0 }));
 
 pub fn start(level: LevelFilter) {
-    if log::set_logger(&LOGGER).is_ok() {
-        log::set_max_level(level);
-    }
+    let _ = log::set_logger(&LOGGER);
+    log::set_max_level(level);
+}
+
+/// systemd names the stream that it reads, so that a redirected one is not mistaken for it.
+static IS_JOURNAL: LazyLock<bool> = LazyLock::new(|| {
+    let own = rustix::fs::fstat(std::io::stderr()).map(|it| format!("{}:{}", it.st_dev, it.st_ino));
+    own.is_ok_and(|own| std::env::var("JOURNAL_STREAM").is_ok_and(|named| named == own))
+});
+
+/// How a line tells the journal its level, or `None` if lines do not go there.
+pub fn journal_prefix(level: Level) -> Option<&'static str> {
+    IS_JOURNAL.then_some(match level {
+        Level::Error => "<3>",
+        Level::Warn => "<4>",
+        Level::Info => "<6>",
+        Level::Debug | Level::Trace => "<7>",
+    })
 }
 
 impl log::Log for Logger {
@@ -45,11 +60,11 @@ impl log::Log for Logger {
         allowance.paid_at = Some(paid_at + LINE_PERIOD);
         // Names come from clients, and must not be able to forge a line or drive a terminal.
         let text = record.args().to_string().replace(char::is_control, "\u{fffd}");
+        let level = journal_prefix(record.level())
+            .map_or_else(|| format!("{:5} ", record.level()), String::from);
         let line = match std::mem::take(&mut allowance.dropped) {
-            0 => format!("{:5} {text}\n", record.level()),
-            dropped => {
-                format!("{:5} {text} (after {dropped} lines that were left out)\n", record.level())
-            }
+            0 => format!("{level}{text}\n"),
+            dropped => format!("{level}{text} (after {dropped} lines that were left out)\n"),
         };
         let _ = std::io::stderr().write_all(line.as_bytes());
     }

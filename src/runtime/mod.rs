@@ -4,13 +4,15 @@
 //! a stall there delays acknowledgements and nothing else.
 
 mod clients;
-mod date;
+pub mod date;
 mod files;
 mod listening;
 pub mod logging;
 mod node;
 mod peer_tls;
 mod peers;
+pub mod probes;
+pub mod service;
 mod signal;
 mod workers;
 
@@ -29,6 +31,7 @@ use smol::stream::StreamExt;
 
 use self::node::Node;
 use self::peer_tls::PeerTls;
+use self::service::Service;
 use self::workers::Workers;
 use crate::broker::{Broker, BrokerSettings};
 use crate::store::{Disk, Pool, Recovered, Store, StoreSettings};
@@ -85,8 +88,18 @@ impl Bound {
     }
 }
 
-/// Runs a broker until it is told to stop. An error says what is wrong and what to do.
-pub fn serve(mut options: Options) -> Result<(), String> {
+/// A broker that has its ports and its data folder, and has served nobody yet.
+pub struct Started {
+    node: Rc<Node>,
+    workers: Workers,
+    bound: Bound,
+    folder: Arc<Folder>,
+    /// What the operator should know for as long as it runs.
+    pub warnings: Vec<String>,
+}
+
+/// After an error, which says what is wrong and what to do, nothing is held or changed.
+pub fn start(mut options: Options) -> Result<Started, String> {
     let folder = Arc::new(Folder::create(&options.data_dir)?);
     let whole_path = std::path::absolute(&options.data_dir);
     options.broker.data_dir = whole_path.unwrap_or_default().display().to_string();
@@ -96,10 +109,45 @@ pub fn serve(mut options: Options) -> Result<(), String> {
         );
         options.store.flushes_per_second = Some(CARD_FLUSHES_PER_SECOND);
     }
-    serve_from(options, folder.clone()).inspect_err(|_| folder.remove_if_unused())
+    let danger = probes::Volume::of(&options.data_dir).ok().and_then(|volume| volume.danger());
+    let shown = options.broker.data_dir.clone();
+    let mut started =
+        start_in(options, folder.clone()).inspect_err(|_| folder.remove_if_unused())?;
+    started
+        .warnings
+        .extend(danger.map(|(what, cure)| format!("the data folder {shown} {what}; {cure}")));
+    Ok(started)
 }
 
-fn serve_from(options: Options, disk: Arc<dyn Disk>) -> Result<(), String> {
+impl Started {
+    /// Serves until it is told to stop. `on_ready` gets a thread, so it may wait for the card.
+    pub fn run(self, on_ready: impl FnOnce() + Send + 'static) -> Result<(), String> {
+        let Self { node, workers, bound, folder, warnings } = self;
+        warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        let (service, owner) = (Rc::new(Service::new(bound.kafka, warnings)), node.clone());
+        node.spawn(service.clone().supervise(node.clone(), workers.pulses.to_vec()));
+        // As a task of its own, the poll takes its turn behind the connections that are ready.
+        let driver = node.executor.spawn(async move {
+            let mut errand = None;
+            let ready = |broker: &Broker| {
+                errand = workers::spawn("errand", on_ready).ok();
+                announce(broker, &bound);
+                service.report(broker, owner.now());
+            };
+            let result = owner.drive(&workers, ready).await;
+            Timer::after(LAST_WORDS).await;
+            let _ = errand.map(std::thread::JoinHandle::join);
+            let flushed = workers.stop().map_err(|error| {
+                format!("the last writes could not be flushed: {error}; check the card")
+            });
+            result.and(flushed)
+        });
+        smol::block_on(node.executor.run(driver)).inspect_err(|_| folder.remove_if_unused())
+    }
+}
+
+fn start_in(options: Options, folder: Arc<Folder>) -> Result<Started, String> {
+    let disk: Arc<dyn Disk> = folder.clone();
     let started = Instant::now();
     let failed = |error: std::io::Error| format!("cannot start: {error}");
     let signals = Signals::new([OsSignal::Term, OsSignal::Int]).map_err(failed)?;
@@ -139,6 +187,7 @@ fn serve_from(options: Options, disk: Arc<dyn Disk>) -> Result<(), String> {
         links: Default::default(),
         executor: Default::default(),
         has_input: Default::default(),
+        has_polled: Default::default(),
         pool,
         tls,
         started,
@@ -155,17 +204,7 @@ fn serve_from(options: Options, disk: Arc<dyn Disk>) -> Result<(), String> {
     {
         node.spawn(follow_addresses(node.clone(), bound.clone()));
     }
-    let owner = node.clone();
-    // As a task of its own, the poll takes its turn behind the connections that are ready.
-    let driver = node.executor.spawn(async move {
-        let result = owner.drive(&workers, |broker| announce(broker, &bound)).await;
-        Timer::after(LAST_WORDS).await;
-        let flushed = workers.stop().map_err(|error| {
-            format!("the last writes could not be flushed: {error}; check the card")
-        });
-        result.and(flushed)
-    });
-    smol::block_on(node.executor.run(driver))
+    Ok(Started { node, workers, bound, folder, warnings: Vec::new() })
 }
 
 /// Outwaits a card that refuses reads for a moment, since what is not read now is given up.
@@ -201,6 +240,7 @@ fn announce(broker: &Broker, bound: &Bound) {
 async fn stop_on_signal(node: Rc<Node>, mut signals: Signals) {
     while signals.next().await.is_some() {
         log::info!("stopping");
+        service::report_stopping();
         node.input(|broker| broker.cluster_mut().leave(node.now()));
     }
 }
@@ -221,7 +261,7 @@ async fn follow_addresses(node: Rc<Node>, bound: Bound) {
 }
 
 /// Raises the soft limit on descriptors as far as it goes.
-fn descriptors_for_clients() -> usize {
+pub fn descriptors_for_clients() -> usize {
     let limit = rustix::process::getrlimit(Resource::Nofile);
     let _ =
         rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });

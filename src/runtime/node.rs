@@ -1,9 +1,9 @@
 //! The network thread's shared state, and the task that polls the broker and acts on its outputs.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use smol::future::FutureExt;
 use smol::{LocalExecutor, Timer};
@@ -23,6 +23,8 @@ pub struct Node {
     pub links: RefCell<BTreeMap<LinkId, Rc<Link>>>,
     pub executor: LocalExecutor<'static>,
     pub has_input: Signal,
+    /// Set by every poll, for the watchdog to take.
+    pub has_polled: Cell<bool>,
     pub pool: Pool,
     /// `None` on a node that stands alone.
     pub tls: Option<PeerTls>,
@@ -32,8 +34,7 @@ pub struct Node {
 }
 
 pub fn clock(started: Instant) -> Clock {
-    let wall = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    Clock { now: started.elapsed(), wall_ms: wall.as_millis() as i64 }
+    Clock { now: started.elapsed(), wall_ms: super::date::now().as_millis() as i64 }
 }
 
 impl Node {
@@ -92,6 +93,7 @@ impl Node {
                 armed_for = Some(deadline);
             }
             self.act(outputs, workers);
+            self.has_polled.set(true);
             {
                 let broker = self.broker.borrow();
                 if let Some(failure) = broker.cluster().failure() {

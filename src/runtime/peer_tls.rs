@@ -38,6 +38,16 @@ struct SameKey {
     algorithms: WebPkiSupportedAlgorithms,
 }
 
+/// rustls asks for the date even where it has no use for it, and its own way ends in 2038.
+#[derive(Debug)]
+struct Date;
+
+impl rustls::time_provider::TimeProvider for Date {
+    fn current_time(&self) -> Option<UnixTime> {
+        Some(UnixTime::since_unix_epoch(super::date::now()))
+    }
+}
+
 impl PeerTls {
     pub fn new(secret: &str) -> Result<Self, Error> {
         let chacha = crypto::ring::cipher_suite::TLS13_CHACHA20_POLY1305_SHA256;
@@ -65,13 +75,13 @@ impl PeerTls {
         let verifier =
             Arc::new(SameKey { key, algorithms: provider.signature_verification_algorithms });
         let versions = [&rustls::version::TLS13];
-        let mut server = ServerConfig::builder_with_provider(provider.clone())
+        let mut server = ServerConfig::builder_with_details(provider.clone(), Arc::new(Date))
             .with_protocol_versions(&versions)?
             .with_client_cert_verifier(verifier.clone())
             .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(ours.clone())));
         server.send_tls13_tickets = 0;
         server.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
-        let mut client = ClientConfig::builder_with_provider(provider)
+        let mut client = ClientConfig::builder_with_details(provider, Arc::new(Date))
             .with_protocol_versions(&versions)?
             .dangerous()
             .with_custom_certificate_verifier(verifier)

@@ -14,7 +14,7 @@ use smol::{Async, Timer};
 
 use super::listening::{accept, tune};
 use super::node::Node;
-use super::peer_tls::is_wrong_secret;
+use super::peer_tls::{PeerTls, is_wrong_secret};
 use super::signal::Signal;
 use crate::cluster::{Closure, Lane, LinkId};
 use crate::store::Buffer;
@@ -81,12 +81,11 @@ pub async fn listen(node: Rc<Node>, listener: Async<TcpListener>) {
     }
 }
 
-pub async fn dial(node: Rc<Node>, id: LinkId, link: Rc<Link>, address: String) {
+pub async fn connect(tls: &PeerTls, address: &str) -> io::Result<TlsStream<Async<TcpStream>>> {
     let connect = async {
-        let tls = node.tls.as_ref().ok_or(io::ErrorKind::Unsupported)?;
         let mut addresses = match address.parse::<SocketAddr>() {
             Ok(address) => vec![address],
-            Err(_) => smol::net::resolve(address.as_str()).await?,
+            Err(_) => smol::net::resolve(address).await?,
         };
         // Most gateways listen on IPv4 alone.
         addresses.sort_by_key(SocketAddr::is_ipv6);
@@ -95,17 +94,25 @@ pub async fn dial(node: Rc<Node>, id: LinkId, link: Rc<Link>, address: String) {
             match Async::<TcpStream>::connect(address).await {
                 Ok(stream) => {
                     tune(&stream);
-                    return tls.connector.connect(address.ip().into(), stream).await;
+                    return Ok(tls.connector.connect(address.ip().into(), stream).await?.into());
                 }
                 Err(error) => failure = error,
             }
         }
         Err(failure)
     };
-    let result = match connect.or(fail_after(HANDSHAKE_TIMEOUT)).await {
+    connect.or(fail_after(HANDSHAKE_TIMEOUT)).await
+}
+
+pub async fn dial(node: Rc<Node>, id: LinkId, link: Rc<Link>, address: String) {
+    let connected = match &node.tls {
+        Some(tls) => connect(tls, &address).await,
+        None => Err(io::ErrorKind::Unsupported.into()),
+    };
+    let result = match connected {
         Ok(stream) => {
             node.input(|broker| broker.cluster_mut().link_opened(id));
-            link.run(&node, id, stream.into()).await
+            link.run(&node, id, stream).await
         }
         Err(error) => Err(error),
     };

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
@@ -20,16 +21,36 @@ pub enum Done {
     Job(Finished),
 }
 
+/// Counts the beginnings and ends of a thread's pieces of work, so it is odd during one.
+#[derive(Default)]
+pub struct Pulse(AtomicU32);
+
+impl Pulse {
+    fn during<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.0.fetch_add(1, Ordering::Relaxed);
+        let result = work();
+        self.0.fetch_add(1, Ordering::Relaxed);
+        result
+    }
+
+    /// Whether the thread is still at the piece of work that it was at when `seen` was last set.
+    pub fn is_stuck(&self, seen: &mut u32) -> bool {
+        let count = self.0.load(Ordering::Relaxed);
+        std::mem::replace(seen, count) == count && count % 2 == 1
+    }
+}
+
 /// The queues have no bound of their own: the core limits unflushed bytes, and has at most one job
 /// for each connection, peer and coordinator.
 pub struct Workers {
     pub commands: mpsc::Sender<Vec<Command>>,
     pub jobs: Sender<Job>,
     pub done: Receiver<Done>,
+    pub pulses: [Arc<Pulse>; 1 + JOB_THREADS],
     writer: JoinHandle<io::Result<()>>,
 }
 
-fn spawn<T: Send + 'static>(
+pub fn spawn<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
@@ -45,19 +66,22 @@ impl Workers {
     ) -> io::Result<Self> {
         let (report, done) = smol::channel::unbounded();
         let (jobs, job_queue) = smol::channel::unbounded::<Job>();
-        for _ in 0..JOB_THREADS {
-            let (queue, report, disk, pool) =
-                (job_queue.clone(), report.clone(), disk.clone(), pool.clone());
+        let pulses: [Arc<Pulse>; 1 + JOB_THREADS] = Default::default();
+        for pulse in &pulses[1..] {
+            let (queue, report, disk, pool, pulse) =
+                (job_queue.clone(), report.clone(), disk.clone(), pool.clone(), pulse.clone());
             spawn("jobs", move || {
                 let mut scratch = Vec::new();
                 while let Ok(job) = queue.recv_blocking() {
-                    let _ = report.try_send(Done::Job(job.run(&*disk, &pool, &mut scratch)));
+                    let finished = pulse.during(|| job.run(&*disk, &pool, &mut scratch));
+                    let _ = report.try_send(Done::Job(finished));
                 }
             })?;
         }
-        let (commands, command_queue) = mpsc::channel();
-        let writer = spawn("writer", move || write(store, &command_queue, &report, started))?;
-        Ok(Self { commands, jobs, done, writer })
+        let ((commands, command_queue), pulse) = (mpsc::channel(), pulses[0].clone());
+        let writer =
+            spawn("writer", move || write(store, &command_queue, &report, &pulse, started))?;
+        Ok(Self { commands, jobs, done, pulses, writer })
     }
 
     /// Waits until every command so far is flushed.
@@ -71,10 +95,11 @@ fn write(
     mut store: Store,
     queue: &mpsc::Receiver<Vec<Command>>,
     report: &Sender<Done>,
+    pulse: &Pulse,
     started: Instant,
 ) -> io::Result<()> {
     loop {
-        let deadline = store.step(started.elapsed());
+        let deadline = pulse.during(|| store.step(started.elapsed()));
         let events = store.take_events();
         if !events.is_empty() {
             let _ = report.try_send(Done::Store(events));

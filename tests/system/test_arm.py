@@ -1,6 +1,8 @@
 """The three ARM builds, each under qemu on the oldest CPU that it serves."""
 
+import re
 import struct
+import subprocess
 
 import pytest
 
@@ -31,6 +33,32 @@ def test_the_build_is_static(binaries, name):
     loadable, interpreter = 1, 3
     assert loadable in segment_types
     assert interpreter not in segment_types
+
+
+AFTER_ARMV6 = re.compile(
+    r"(mov[wt]|[sd]mb|[di]sb|[su]bfx|bf[ic]|rbit|mls|[su]div|pli|pldw|lda|stl|crc32|cbn?z|it[te]*\b|aes|sha\d|vfn?m[as])"
+    r"|\w+\.[wn]\s"  # Thumb-2
+    r"|v\S+\s.*\b(q\d+|d1[6-9]|d[23]\d)\b|v(?!cvt|mov\.32)\w+\.[isup]?\d|v(eor|and|orr)\s"  # NEON
+    r"|vmov\w*\.f\d+\s.*#"  # VFPv3
+)
+
+
+def functions_with_newer_instructions(binary):
+    listing = subprocess.check_output(["arm-linux-gnueabihf-objdump", "--disassemble", "--no-show-raw-insn", binary], text=True)
+    found, function = set(), None
+    for line in listing.splitlines():
+        if line.endswith(">:"):
+            function = line[line.index("<") + 1 : -2]
+        elif AFTER_ARMV6.match(line.partition(":\t")[2]):
+            found.add(function)
+    return found
+
+
+def test_the_armv6_build_has_no_newer_instruction(binaries):
+    """But for routines that musl and ring choose only when the kernel says that the CPU has more."""
+    assert len(functions_with_newer_instructions(binaries / "armv7")) > 1000
+    found = functions_with_newer_instructions(binaries / "armv6")
+    assert {name for name in found if not re.fullmatch(r"__a_\w+_v7|ring_core_\w+neon\w*", name)} == set()
 
 
 def test_three_architectures_do_the_main_job_as_one_cluster(builds, lines, tmp_path):

@@ -4,7 +4,7 @@
 //! it and stores it once.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::cluster::{Cluster, Topic};
 use super::connection::{Address, REPLY_TIMEOUT};
@@ -195,7 +195,7 @@ impl Producer {
     pub fn push(&mut self, line: u64, key: Option<&[u8]>, value: &[u8]) -> Result<(), Unsent> {
         let by_key = || key.map(|key| partition_for_key(key, self.partition_count));
         let partition = self.only_partition.or_else(by_key).unwrap_or(0);
-        let timestamp = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |it| it.as_millis() as i64);
+        let timestamp = crate::runtime::date::now().as_millis() as i64;
         let record = Queued { line, timestamp, key: key.map(Box::from), value: value.into() };
         if self.queued_bytes + record.bytes() > QUEUE_BYTES {
             self.flush()?;
