@@ -67,6 +67,8 @@ class Gateway:
         drive = f"file={self.card},format=raw,cache=unsafe"
         if self._machine == "raspi3b":
             files["-dtb"] = "bcm2837-rpi-3-b.dtb"
+            # qemu's hardware watchdog has no timer, and resets the board as soon as it is armed.
+            line += " modprobe.blacklist=bcm2835_wdt"
             options = ["-drive", f"if=sd,{drive}", "-device", "usb-net,netdev=cable", "-serial", "null"]
         else:
             line = line.replace("ttyS1", "ttyAMA0")
