@@ -263,12 +263,11 @@ impl Site {
 
     /// Heals the site, lets the clients finish, reads everything anew and checks the history.
     pub fn finish(&mut self) {
-        // A node that was told to stop may not have done so yet.
         self.heal();
         self.run_for(seconds(4));
         self.wait_for("the cluster to heal", |site| {
             site.heal();
-            site.trouble().is_none()
+            !site.world.is_any_stopping() && site.trouble().is_none()
         });
         let healed_at = self.world.now;
         self.is_loaded = true;

@@ -68,6 +68,7 @@ pub struct Process {
     store: Store,
     pub started: Duration,
     commands: Vec<Command>,
+    is_stopping: bool,
     is_store_busy: bool,
     store_wakes_at: Option<Duration>,
     polls_at: Option<Duration>,
@@ -226,6 +227,11 @@ impl World {
                 )?,
             ))
         });
+        // Reads still work on a card whose power has failed, and show what it is about to lose.
+        if node.card.state().is_dead() {
+            log::debug!("node {index} has no power to start");
+            return self.cut_power(index);
+        }
         node.failure = started.as_ref().err().cloned();
         let Ok((store, broker)) = started else { return };
         node.runs += 1;
@@ -234,6 +240,7 @@ impl World {
             store,
             started: self.now,
             commands: Vec::new(),
+            is_stopping: false,
             is_store_busy: false,
             store_wakes_at: None,
             polls_at: None,
@@ -265,8 +272,13 @@ impl World {
     /// Like SIGTERM.
     pub fn stop(&mut self, node: usize) {
         if self.run_of(node).is_some() {
+            self.process(node).is_stopping = true;
             self.feed(node, |broker, now| broker.cluster_mut().leave(now));
         }
+    }
+
+    pub fn is_any_stopping(&self) -> bool {
+        self.nodes.iter().flat_map(|node| &node.process).any(|process| process.is_stopping)
     }
 
     /// Gives a running node an input, and polls it soon after.
