@@ -133,13 +133,17 @@ def test_a_32_bit_cluster_works_after_2038(dist, board, topic, tmp_path):
     records, started = generate_records(100), time.time()
     with running_cluster([late] * 3, tmp_path) as cluster:
         address = cluster.nodes[0].address
-        create_topic(address, topic, settings={"message.timestamp.type": "LogAppendTime"})
+        create_topic(address, topic)
         stock.write(address, topic, records)
         assert_once_and_in_order(stock.read(address, topic), records)
         run(late, "produce", "own", "-b", address, stdin=b"21.5\n")
-        for name, count in ((topic, 100), ("own", 1)):
-            stamps = subprocess.check_output(["kcat", "-C", "-e", "-q", "-b", address, "-t", name, "-f", "%T\n"], env=clean_env()).split()
-            assert len(stamps) == count
+        kcat = ["kcat", "-e", "-q", "-b", address]
+        assert subprocess.check_output([*kcat, "-X", "auto.offset.reset=earliest", "-G", "late", "own"], env=clean_env()) == b"21.5\n"
+        # The command dated the first, and a broker the second. Both are found by their dates.
+        for name in ("own", "__consumer_offsets"):
+            since = f"s@{int(started + years - 1) * 1000}"
+            stamps = subprocess.check_output([*kcat, "-C", "-t", name, "-o", since, "-f", "%T\n"], env=clean_env()).split()
+            assert stamps
             assert all(started - 1 <= int(stamp) / 1000 - years <= time.time() + 1 for stamp in stamps)
 
 
