@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import tarfile
@@ -13,6 +14,18 @@ from string import Template
 
 from builder.profiles import BOARDS, ROOT, Board
 
+FILES_SECTION = """.SH FILES
+.TP
+/etc/pipit/pipit.toml, /boot/firmware/pipit.toml
+The service's settings
+.TP
+/var/lib/pipit
+Its records
+.TP
+/usr/share/doc/pipit
+The manual
+"""
+
 
 def put(tree: Path, path: str, content: Path | bytes, mode: int = 0o644) -> None:
     file = tree / path
@@ -20,6 +33,12 @@ def put(tree: Path, path: str, content: Path | bytes, mode: int = 0o644) -> None
     data = content.read_bytes() if isinstance(content, Path) else content
     file.write_bytes(gzip.compress(data, mtime=0) if path.endswith(".gz") else data)
     file.chmod(mode)
+
+
+def polished(page: Path) -> bytes:
+    """A command's examples keep their lines, and the main page says where the rest is."""
+    text = re.sub(r"\.SH EXTRA\nExamples:\n((?:  .*\n)+)", r".SH EXAMPLES\n.nf\n\1.fi\n", page.read_text())
+    return (text + FILES_SECTION if page.name == "pipit.1" else text).encode()
 
 
 def lay_out(tree: Path, board: Board, binary: Path, manual: Path) -> None:
@@ -31,7 +50,7 @@ def lay_out(tree: Path, board: Board, binary: Path, manual: Path) -> None:
     for unit in service.glob("*.service"):
         put(tree, f"usr/lib/systemd/system/{unit.name}", unit)
     for page in manual.glob("*.1"):
-        put(tree, f"usr/share/man/man1/{page.name}.gz", page)
+        put(tree, f"usr/share/man/man1/{page.name}.gz", polished(page))
     put(tree, "usr/share/bash-completion/completions/pipit", manual / "pipit.bash")
     put(tree, "usr/share/fish/vendor_completions.d/pipit.fish", manual / "pipit.fish")
     put(tree, "usr/share/zsh/vendor-completions/_pipit", manual / "_pipit")

@@ -89,7 +89,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         report.limits(&options);
         report.seeds(&options);
         if is_running && !runs_on_others {
-            report.members(options.kafka_listen);
+            report.members(options.kafka_listen, !options.broker.cluster.seeds.is_empty());
         }
     }
     print_report(args.json, &report, show)?;
@@ -309,7 +309,7 @@ impl Report {
         }
     }
 
-    fn members(&mut self, listen: SocketAddr) {
+    fn members(&mut self, listen: SocketAddr, has_seeds: bool) {
         let ip = Some(listen.ip()).filter(|ip| !ip.is_unspecified());
         let host = ip.unwrap_or(Ipv4Addr::LOCALHOST.into()).to_string();
         let asked = Cluster::connect(vec![Address { host, port: listen.port() }])
@@ -333,6 +333,10 @@ impl Report {
                 format!("{found}, and no controller is in reach"),
                 advice,
             );
+        } else if has_seeds && nodes.len() == 1 {
+            let found = "cluster.join is set, but this node is a cluster of its own".to_owned();
+            let advice = "start the others if this is the first; else see `systemctl status pipit`";
+            self.add("peers", Level::Warning, found, advice);
         } else {
             let advice = "start or replace the others; `pipit cluster status` lists them";
             self.warn_if(up < nodes.len(), "peers", found, advice);

@@ -58,6 +58,9 @@ pub fn with_fallback<T>(
 ) -> Result<Settled<T>, Failure> {
     let old = last_good.files();
     let failure = match system.files().and_then(|files| last_good.check_nothing_vanished(files)) {
+        Err(message) if old.as_ref().is_some_and(Files::is_open) && system.seems_closed() => {
+            return Err(Failure::usage(message));
+        }
         Err(message) => Failure::usage(message),
         Ok(files) => match (attempt(&files), last_good.news(&files)) {
             (Ok(value), news) => {

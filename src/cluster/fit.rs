@@ -28,7 +28,7 @@ pub fn check(
         stored_id.zip(settings.node_id).filter(|(stored, given)| stored != given)
     {
         return Err(format!(
-            "the data folder belongs to node {stored}, but node.id is {given}; set node.id to {stored}, or use a blank folder if this one is a copy"
+            "the data folder belongs to node {stored}, but node.id is {given}; set node.id to {stored}, or use a blank folder if this one is a copy or is to join another cluster"
         ));
     }
     if let Some(level) =

@@ -60,6 +60,9 @@ impl Cluster {
             }
             None => (" that connected".to_owned(), false),
         };
+        if is_seed {
+            self.seed_refusal = Some((now, format!("the node{who} {reason}")));
+        }
         if is_seed && self.identity.cluster.is_none() {
             self.fail(format!("cannot join the cluster: the node{who} {reason}"));
         } else if now >= self.complain_at {
@@ -68,6 +71,13 @@ impl Cluster {
         }
         self.links.postpone(link, now + REFUSED_FOR);
         self.links.close(link);
+    }
+
+    /// Why this node stands alone, although it was told to join others.
+    pub fn reason_to_be_alone(&self, now: Duration) -> Option<&str> {
+        let (refused_at, reason) = self.seed_refusal.as_ref()?;
+        let is_alone = self.image()?.members.len() == 1;
+        (is_alone && now < *refused_at + 4 * REFUSED_FOR).then_some(reason)
     }
 
     pub(super) fn hello_received(

@@ -102,6 +102,8 @@ pub struct Cluster {
     tick_at: Duration,
     trusts_ticks_at: Duration,
     complain_at: Duration,
+    /// When a node that this one was told to join was last refused, and why.
+    seed_refusal: Option<(Duration, String)>,
     /// When peers first and last said that this node is a clone.
     called_clone: Option<Range<Duration>>,
     failure: Option<String>,
@@ -187,6 +189,7 @@ impl Cluster {
             tick_at: now,
             trusts_ticks_at: now,
             complain_at: now,
+            seed_refusal: None,
             called_clone: None,
             failure: None,
             rng,

@@ -64,6 +64,8 @@ pub fn read(path: &Path) -> Result<Vec<Given>, String> {
             "it has a non-breaking space; type a plain one instead".to_owned()
         } else if line.contains('\\') {
             "it has a backslash; put the value in single quotes (') instead".to_owned()
+        } else if ["True", "False", "TRUE", "FALSE"].iter().any(|it| line.trim().ends_with(it)) {
+            "write true or false in small letters".to_owned()
         } else if error.message().contains("duplicate") {
             "it is there twice; keep one, with all of a section's settings under it".to_owned()
         } else {

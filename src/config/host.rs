@@ -105,6 +105,14 @@ impl Host {
         if self.address.is_none() && (self.gateway.is_some() || !self.dns.is_empty()) {
             return Err("host.gateway and host.dns go with a fixed address; add host.address, or leave them out for DHCP".to_owned());
         }
+        if let (Some((IpAddr::V4(own), bits)), Some(IpAddr::V4(gateway))) =
+            (self.address, self.gateway)
+            && (own.to_bits() ^ gateway.to_bits()).leading_zeros() < bits.into()
+        {
+            return Err(format!(
+                "host.gateway {gateway} is outside the network of host.address {own}/{bits}; give your router's address, or leave it out"
+            ));
+        }
         Ok(())
     }
 

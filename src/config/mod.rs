@@ -88,8 +88,15 @@ impl Files {
 
     /// Whether these shut out anonymous clients that `other` lets in.
     pub fn closes(&self, other: &Self) -> bool {
-        let allows = |files: &Self| values::switch(files.value("kafka.allow_anonymous")?).ok();
-        (allows(self), allows(other)) == (Some(false), Some(true))
+        self.allows_anonymous() == Some(false) && other.is_open()
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.allows_anonymous() == Some(true)
+    }
+
+    fn allows_anonymous(&self) -> Option<bool> {
+        values::switch(self.value("kafka.allow_anonymous")?).ok()
     }
 
     /// The settings that nothing later overrides, in the order of their keys.
@@ -275,6 +282,10 @@ mod tests {
         assert!(error("wifi.ssid = 'x'").ends_with("did you mean wifi.name?"));
         assert!(error(r#"wifi.password = "a\qb""#).contains("single quotes"));
         assert!(error("[kafka]\n[kafka]").contains("line 2: it is there twice"));
+        assert!(error("topics.auto_create = True").ends_with("in small letters"));
+        let host = |gateway| format!("[host]\naddress = '192.0.2.11/25'\ngateway = '{gateway}'");
+        assert!(error(&host("192.0.2.129")).contains("outside the network"));
+        assert!(load_from(host("192.0.2.126").as_bytes(), &[], &[]).is_ok());
         let spaced = load_from(b"wifi.name = ' Cafe '", &[], &[]).unwrap();
         assert_eq!(spaced.host.wifi_name.unwrap(), " Cafe ");
         assert!(!error("wifi.password = 'hunter2'").contains("hunter2"));

@@ -45,6 +45,9 @@ impl System {
         let value = self.state().display().to_string();
         let data_dir = Given { key: "node.data_dir".into(), value, origin: "--system".into() };
         let mut files = Files { layers: vec![vec![data_dir]], ..Files::default() };
+        if !self.root.is_dir() {
+            return Err(format!("{} is not a folder; give the system's root", self.root.display()));
+        }
         // One that may not be looked at is there, and its error is reported.
         let is_there = |path: &PathBuf| path.try_exists().unwrap_or(true);
         for path in [BOARD, ETC].map(|path| self.root.join(path)).into_iter().filter(is_there) {
@@ -57,8 +60,17 @@ impl System {
         Ok(files)
     }
 
-    /// Of several, the one that has settings: "Save as" leaves the commented original beside it.
-    fn boot_file(&self) -> Result<Option<PathBuf>, String> {
+    /// Whether files that cannot be parsed look meant to shut out anonymous clients.
+    pub fn seems_closed(&self) -> bool {
+        let paths = [self.root.join(ETC)].into_iter().chain(self.boot_paths());
+        let text: String =
+            paths.flat_map(|path| file::read_text(&path)).map(|it| it + "\n").collect();
+        let mut settings = text.lines().flat_map(|line| line.split('#').next()?.split_once('='));
+        let last = settings.rfind(|(key, _)| key.contains("allow_anonymous"));
+        last.is_some_and(|(_, value)| value.to_ascii_lowercase().contains("false"))
+    }
+
+    fn boot_paths(&self) -> Vec<PathBuf> {
         let entries = BOOT.iter().flat_map(|folder| std::fs::read_dir(self.root.join(folder)));
         let named = entries
             .flatten()
@@ -68,6 +80,12 @@ impl System {
         let mut paths: Vec<PathBuf> =
             named.map(|entry| entry.path()).filter(|path| !is_blank(path)).collect();
         paths.sort();
+        paths
+    }
+
+    /// Of several, the one that has settings: "Save as" leaves the commented original beside it.
+    fn boot_file(&self) -> Result<Option<PathBuf>, String> {
+        let paths = self.boot_paths();
         let mut with_settings = Vec::new();
         for path in &paths {
             with_settings.extend((!file::read(path)?.is_empty()).then_some(path));

@@ -35,7 +35,11 @@ fn set_status(text: &str) {
 }
 
 pub fn report_failure(message: &str) {
-    set_status(&format!("Failed: {message}."));
+    set_status(&format!("Failed: {}", sentence(message)));
+}
+
+fn sentence(text: &str) -> String {
+    format!("{text}{}", if text.ends_with('?') { "" } else { "." })
 }
 
 pub fn report_stopping() {
@@ -57,6 +61,9 @@ impl Service {
         let Some((me, _)) = cluster.view() else {
             return "Waiting: this node has not joined its cluster; check cluster.join and the network, and that most of the other nodes run.".to_owned();
         };
+        if let Some(reason) = cluster.reason_to_be_alone(now) {
+            return format!("Waiting: node {me} stands alone, because {reason}.");
+        }
         if cluster.is_cut_off(now) || !cluster.is_registered() {
             return format!(
                 "Waiting: node {me} reaches no controller, and serves what it can alone; check the network and cluster.secret, and that most of the other nodes run."
@@ -73,7 +80,8 @@ impl Service {
     }
 
     pub fn report(&self, broker: &Broker, now: Duration) {
-        let warnings = self.warnings.iter().map(|warning| format!(" Warning: {warning}."));
+        let warnings =
+            self.warnings.iter().map(|warning| format!(" Warning: {}", sentence(warning)));
         let status: String = [self.describe(broker, now)].into_iter().chain(warnings).collect();
         if self.status.replace(status.clone()) != status {
             set_status(&status);

@@ -42,6 +42,12 @@ AFTER_ARMV6 = re.compile(
     r"|vmov\w*\.f\d+\s.*#"  # VFPv3
 )
 
+CHOSEN_AT_RUN_TIME = re.compile(
+    r"__a_\w+_v7"  # musl's atomics
+    r"|ring_core_\w+(neon|NEON|bsaes|vpaes)\w*|_(bsaes|vpaes)_\w+|\._(end|\w+loop2?|skippostcopy)"  # ring's NEON, and labels in its X25519
+    r"|_ZN9libunwind13Registers_arm\d+(save|restore)VFPv3EPv"  # for frames that used those registers
+)
+
 
 def functions_with_newer_instructions(binary):
     listing = subprocess.check_output(["arm-linux-gnueabihf-objdump", "--disassemble", "--no-show-raw-insn", binary], text=True)
@@ -55,10 +61,10 @@ def functions_with_newer_instructions(binary):
 
 
 def test_the_armv6_build_has_no_newer_instruction(binaries):
-    """But for routines that musl and ring choose only when the kernel says that the CPU has more."""
+    """But for routines that run only when the kernel says that the CPU has more."""
     assert len(functions_with_newer_instructions(binaries / "armv7")) > 1000
     found = functions_with_newer_instructions(binaries / "armv6")
-    assert {name for name in found if not re.fullmatch(r"__a_\w+_v7|ring_core_\w+neon\w*", name)} == set()
+    assert {name for name in found if not CHOSEN_AT_RUN_TIME.fullmatch(name)} == set()
 
 
 def test_three_architectures_do_the_main_job_as_one_cluster(builds, lines, tmp_path):

@@ -42,7 +42,7 @@ def test_the_watchdog_is_fed_on_a_slow_card_but_not_on_one_that_hangs(service, c
 
     with service.killed_at_exit(), ThreadPoolExecutor() as threads:
         service.restart()
-        writer = stock.Writer(service.address, topic, {"batch.num.messages": "1", "max.in.flight": "1"})
+        writer = stock.Writer(service.address, topic, {"batch.num.messages": "1", "max.in.flight": "1", "log_level": "0"})
         card.slow_down(flush_ms=100)
         writer.send(generate_records(10_000))
         writer.wait_for_acknowledged(2)

@@ -1,5 +1,6 @@
 """What `boards/build` makes for each board."""
 
+import gzip
 import json
 import re
 import struct
@@ -59,7 +60,7 @@ def test_the_packages_hold_the_boards_binary_and_settings(dist, board, tmp_path)
         assert (root / "usr/bin/pipit").read_bytes() == (folder / "pipit").read_bytes()
         report = json.loads(run([str(dist / "x86-64/pipit")], "config", "check", "--system", str(root), "--json"))
         assert report["settings"] == expected | {"node.data_dir": f"{root}/var/lib/pipit"}
-        assert (root / "usr/share/man/man1/pipit-serve.1.gz").exists()
+        assert b"EXAMPLES\n.nf\n  pipit serve" in gzip.decompress((root / "usr/share/man/man1/pipit-serve.1.gz").read_bytes())
         assert "doctor" in (root / "usr/share/bash-completion/completions/pipit").read_text()
 
 

@@ -9,7 +9,7 @@ import pytest
 from rig.pipit import clean_env
 from rig.ports import reserve_port
 from rig.topics import metadata
-from rig.waiting import PATIENCE_SECONDS
+from rig.waiting import PATIENCE_SECONDS, wait_for
 from system import stock
 
 GOOD = "# Café\n[node]\nid = 7\n"
@@ -80,7 +80,15 @@ def test_a_port_that_is_taken_counts_as_a_bad_edit(service):
     assert metadata(service.address).brokers
 
 
-@pytest.mark.parametrize("edit", ["node.data_dir = '/proc/late-disk'", "kafka.allow_anonymous = false\nnode.id = -1"])
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "node.data_dir = '/proc/late-disk'",
+        "kafka.allow_anonymous = false\nnode.id = -1",
+        "kafka.allow_anonymous = false\nnode.id = “5”",
+        "[kafka]\nallow_anonymous = False",
+    ],
+)
 def test_it_goes_back_neither_to_another_folder_nor_to_being_open(service, edit):
     (service.boot / "pipit.toml").write_text("kafka.allow_anonymous = true\n")
     service.restart()
@@ -89,6 +97,32 @@ def test_it_goes_back_neither_to_another_folder_nor_to_being_open(service, edit)
     service.spawn()
     assert service.process.wait(PATIENCE_SECONDS) > 0
     assert service.status().startswith("Failed: ")
+
+
+def test_a_closing_line_that_is_overridden_or_commented_out_does_not_bar_the_way_back(service):
+    service.etc_file.write_text(service.etc_file.read_text() + "kafka.allow_anonymous = false\n")
+    (service.boot / "pipit.toml").write_text("kafka.allow_anonymous = true\n")
+    service.restart()
+    (service.boot / "pipit.toml").write_text("kafka.allow_anonymous = true\n#kafka.allow_anonymous = false\nnode.id = “5”")
+    assert "running on the last good settings" in service.restart()
+
+
+def test_a_node_with_records_of_its_own_says_that_it_has_not_joined(pipit, service, shared_cluster, topic):
+    service.restart()
+    stock.write(service.address, topic, RECORDS)
+    peers = f"secret = '{shared_cluster.secret}'\njoin = '{shared_cluster.nodes[0].peer_address}'\n"
+    (service.boot / "pipit.toml").write_text(f"[cluster]\nlisten = '127.0.0.1:{reserve_port()}'\n{peers}")
+    service.restart()
+    wait_for("the verdict", lambda: service.status().startswith("Waiting: node 1 stands alone"))
+    assert "belongs to another cluster than this data folder" in service.status()
+    report = subprocess.run([*pipit, "doctor", "--system", service.root], capture_output=True, text=True, env=clean_env())
+    assert "this node is a cluster of its own" in report.stdout
+    assert stock.read(service.address, topic) == RECORDS
+
+
+def test_config_check_refuses_a_root_that_is_not_there(pipit, tmp_path):
+    result = check(pipit, "--system", tmp_path / "none")
+    assert (result.returncode, "is not a folder" in result.stderr) == (2, True)
 
 
 def test_a_new_service_becomes_the_first_node_when_it_is_given_an_id_and_a_secret(service):
@@ -103,7 +137,7 @@ def test_with_no_good_settings_yet_it_makes_no_identity(service):
     service.spawn()
     assert service.process.wait(PATIENCE_SECONDS) == 2
     assert service.status().startswith("Failed: ")
-    assert "did you mean cluster.join?" in service.status()
+    assert service.status().endswith("did you mean cluster.join?")
     assert not service.data_dir.exists()
 
 
