@@ -15,12 +15,14 @@ use super::jobs::{Reader, Task};
 use super::sessions::Sessions;
 use super::{Broker, milliseconds};
 use crate::store::{Chunk, Found, Read, ReadError, Wanted};
-use crate::wire::batch::batches;
+use crate::wire::batch::{Batch, batches};
 use crate::wire::ids::LogId;
 use crate::wire::kafka::*;
+use crate::wire::records::append_messages;
 
 /// Clients ask for 50 MiB by default. Larger replies are no faster, and each is held in memory.
 const REPLY_BYTES_MAX: usize = 2 << 20;
+const FIRST_VERSION_WITH_BATCHES: i16 = 4;
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
 const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 6;
 const READ_COMMITTED: i8 = 1;
@@ -37,7 +39,7 @@ pub struct Fetches {
     sessions: Sessions,
 }
 
-struct Fetch {
+pub struct Fetch {
     to: ReplyTo,
     deadline: Duration,
     min_bytes: usize,
@@ -133,7 +135,14 @@ impl Fetch {
             return self.end_part();
         };
         let (reached, bytes) = (last.end_offset(), pieces.iter().map(Bytes::len).sum::<usize>());
-        let has_record = |piece: &Bytes| batches(piece).any(|batch| batch.record_count() > 0);
+        // Old messages do not say where a thinned batch ends, so one must be at or past the offset.
+        let is_seen = |batch: Batch<'_>| {
+            self.to.version >= FIRST_VERSION_WITH_BATCHES
+                || batch.base_offset() >= part.asked.fetch_offset
+                || batch.record_count() > batch.last_offset_delta()
+        };
+        let has_record =
+            |piece: &Bytes| batches(piece).any(|batch| batch.record_count() > 0 && is_seen(batch));
         pass.has_record = pass.has_record || pieces.iter().any(has_record);
         pass.bytes += bytes;
         pass.reached = Some((reached, pass.reached.map_or(0, |(_, before)| before) + bytes));
@@ -170,6 +179,22 @@ impl Fetch {
         };
         self.pass.is_conclusive = true;
         self.pass.next_part += 1;
+    }
+
+    /// Turns the batches into the messages of Kafka 0.10, which may need decompressing.
+    pub fn convert(&mut self, scratch: &mut Vec<u8>) {
+        self.pass.bytes = 0;
+        for part in &mut self.parts {
+            let (mut messages, room) =
+                (Vec::new(), REPLY_BYTES_MAX.saturating_sub(self.pass.bytes));
+            for batch in part.pieces.iter().flat_map(|piece| batches(piece)) {
+                if messages.len() < room {
+                    append_messages(batch, part.asked.fetch_offset, room, &mut messages, scratch);
+                }
+            }
+            self.pass.bytes += messages.len();
+            part.pieces = vec![messages.into()];
+        }
     }
 
     fn start_over(&mut self) {
@@ -255,6 +280,9 @@ impl Broker {
             || self.clock.now >= fetch.deadline
         {
             self.fetches.unwatch(&fetch);
+            if fetch.to.version < FIRST_VERSION_WITH_BATCHES && fetch.pass.bytes > 0 {
+                return self.start(Task::Convert(Box::new(fetch)));
+            }
             return self.answer_fetch(fetch);
         }
         if fetch.pass.is_stale {
@@ -342,7 +370,7 @@ impl Broker {
         }
     }
 
-    fn answer_fetch(&mut self, mut fetch: Fetch) {
+    pub(super) fn answer_fetch(&mut self, mut fetch: Fetch) {
         self.fetches.sessions.conclude(fetch.to.connection, &mut fetch.parts, fetch.pass.is_stale);
         let pool = self.logs.pool();
         for part in fetch.parts.iter_mut().filter(|part| part.pieces.len() > 1) {
@@ -357,9 +385,13 @@ impl Broker {
         let topics = fetch.parts.chunk_by(|a, b| a.topic == b.topic).map(|parts| {
             let partitions = parts.iter().map(|part| FetchPartitionResponse {
                 partition_index: part.asked.partition,
-                aborted_transactions: (fetch.is_read_committed
-                    || part.answer.error_code != ErrorCode::NONE)
-                    .then(Vec::new),
+                aborted_transactions: match part.answer.error_code {
+                    ErrorCode::NONE => fetch.is_read_committed.then(Vec::new),
+                    ErrorCode::UNKNOWN_TOPIC_OR_PARTITION | ErrorCode::UNKNOWN_TOPIC_ID => {
+                        Some(Vec::new())
+                    }
+                    _ => None,
+                },
                 records: part.pieces.first().map_or(&[], |piece| piece),
                 ..part.answer.clone()
             });

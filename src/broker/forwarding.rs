@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Broker;
+use super::configs::alterations;
 use crate::cluster::CallId;
 use crate::wire::kafka::{ApiKey, Malformed, ReplyTo, RequestHeader};
 use crate::wire::peer::{Done, Outcome, Refusal, Request};
@@ -33,9 +34,23 @@ impl Broker {
         items: Vec<Result<Request, Refusal>>,
         timeout: Duration,
     ) {
+        let items = items.into_iter().map(|item| item.map(Some)).collect();
+        self.call_controller_if(api_key, to, body, items, timeout);
+    }
+
+    /// The same, where an item may also be done already.
+    pub(super) fn call_controller_if(
+        &mut self,
+        api_key: ApiKey,
+        to: ReplyTo,
+        body: &[u8],
+        items: Vec<Result<Option<Request>, Refusal>>,
+        timeout: Duration,
+    ) {
         let mut unfinished = 0;
-        let start = |(place, item): (usize, Result<Request, Refusal>)| {
-            let call = self.cluster.call(item?, self.clock.now + timeout);
+        let start = |(place, item): (usize, Result<Option<Request>, Refusal>)| {
+            let Some(request) = item? else { return Ok(Done::Nothing) };
+            let call = self.cluster.call(request, self.clock.now + timeout);
             self.forwarded.calls.insert(call, (to, place));
             unfinished += 1;
             Ok(Done::Nothing)
@@ -96,6 +111,9 @@ impl Broker {
                 }
                 ApiKey::DescribeQuorum => {
                     self.answer_describe_quorum(to, &header.body(body)?, &outcomes[0])
+                }
+                ApiKey::AlterConfigs | ApiKey::IncrementalAlterConfigs => {
+                    self.answer_alter_configs(api_key, to, &alterations(&header, body)?, outcomes)
                 }
                 ApiKey::Manage => self.answer_manage(to, &outcomes[0]),
                 other => unreachable!("{other:?} is never forwarded"),

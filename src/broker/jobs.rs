@@ -1,5 +1,6 @@
 //! Work that is too slow for the network thread: reading the card, and decompressing.
 
+use super::fetch::Fetch;
 use super::produce::Checking;
 use crate::replica::Recipient;
 use crate::store::{Chunk, Disk, Pool, Read, ReadError};
@@ -25,6 +26,7 @@ pub(super) enum Reader {
 pub(super) enum Task {
     Read(Reader, Box<Read>),
     Check(Box<Checking>),
+    Convert(Box<Fetch>),
     /// Finds the first record of `batch` at or past `offset` that is not older than `timestamp`.
     Search {
         to: ReplyTo,
@@ -37,6 +39,7 @@ pub(super) enum Task {
 pub(super) enum Outcome {
     Read(Reader, Box<Read>, Result<Chunk, ReadError>),
     Checked(Box<Checking>),
+    Converted(Box<Fetch>),
     /// The record's offset and timestamp, or else the offset at which to go on.
     Searched(ReplyTo, Result<(i64, i64), i64>),
 }
@@ -52,6 +55,10 @@ impl Job {
             Task::Check(mut checking) => {
                 checking.run(scratch);
                 Outcome::Checked(checking)
+            }
+            Task::Convert(mut fetch) => {
+                fetch.convert(scratch);
+                Outcome::Converted(fetch)
             }
             Task::Search { to, batch, offset, timestamp } => {
                 Outcome::Searched(to, search(&batch, offset, timestamp, scratch))

@@ -18,9 +18,10 @@ pub const AUTO_CREATE_TIMEOUT: Duration = Duration::from_secs(2);
 const AUTO_CREATE_MAX: usize = 64;
 const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
 /// With no ACLs every operation is allowed. These are the bits of those that apply to each.
-const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 const BROKER_ENDPOINTS: i8 = 1;
+const CONTROLLER_ENDPOINTS: i8 = 2;
 
 /// As Kafka shows ids: URL-safe base 64 without padding.
 pub fn show_id(id: [u8; 16]) -> String {
@@ -31,6 +32,11 @@ pub fn show_id(id: [u8; 16]) -> String {
 
 pub fn ids(nodes: &[NodeId]) -> Vec<i32> {
     nodes.iter().map(|node| node.0).collect()
+}
+
+pub fn offline_replicas(image: &Image, partition: &Partition, leader: Option<NodeId>) -> Vec<i32> {
+    let offline = partition.replicas.iter().filter(|&&it| !image.is_live(it) && Some(it) != leader);
+    offline.map(|node| node.0).collect()
 }
 
 impl Broker {
@@ -195,12 +201,7 @@ impl Broker {
                 leader_epoch: partition.leader_epoch,
                 replica_nodes: ids(&partition.replicas),
                 isr_nodes: ids(&partition.in_sync),
-                offline_replicas: partition
-                    .replicas
-                    .iter()
-                    .filter(|&&node| !image.is_live(node) && Some(node) != leader)
-                    .map(|node| node.0)
-                    .collect(),
+                offline_replicas: offline_replicas(image, partition, leader),
             }
         };
         MetadataResponseTopic {
@@ -260,7 +261,10 @@ impl Broker {
                 });
             }
         } else {
-            response.error_code = ErrorCode::MISMATCHED_ENDPOINT_TYPE;
+            response.error_code = match request.endpoint_type {
+                CONTROLLER_ENDPOINTS => ErrorCode::MISMATCHED_ENDPOINT_TYPE,
+                _ => ErrorCode::UNSUPPORTED_ENDPOINT_TYPE,
+            };
             response.error_message =
                 Some("pipit has no separate controller endpoint; connect as to a broker".into());
         }

@@ -7,6 +7,7 @@
 mod access;
 mod addresses;
 mod commit_waits;
+mod configs;
 mod connections;
 mod coordinator;
 mod deletions;
@@ -17,6 +18,7 @@ mod manage;
 mod metadata;
 mod moves;
 mod offsets;
+mod partitions;
 mod produce;
 mod sessions;
 mod strays;
@@ -34,7 +36,9 @@ use crate::cluster::{Cluster, ClusterSettings, LinkId, LinkOutput, News};
 pub use crate::group::Clock;
 use crate::group::{self, Groups};
 use crate::replica::{self, Replicas};
-use crate::store::{Chunk, Command, Event, Logs, Pool, Read, ReadError, Recovered, Trouble};
+use crate::store::{
+    Chunk, Command, Event, Logs, Pool, Read, ReadError, Recovered, StoreSettings, Trouble,
+};
 use crate::wire::kafka::{
     ApiKey, BadRequest, DescribeQuorumRequest, ReplyTo, RequestHeader, write_api_versions,
 };
@@ -49,6 +53,8 @@ const IN_SYNC_TIMEOUT: Duration = Duration::from_millis(900);
 pub struct BrokerSettings {
     /// Only to be shown.
     pub data_dir: String,
+    /// Likewise.
+    pub segment_bytes: u32,
     pub auto_create: bool,
     /// `None` follows the number of brokers.
     pub default_partitions: Option<u32>,
@@ -118,6 +124,7 @@ impl Default for BrokerSettings {
     fn default() -> Self {
         Self {
             data_dir: String::new(),
+            segment_bytes: StoreSettings::default().segment_bytes,
             auto_create: true,
             default_partitions: None,
             cluster: ClusterSettings::default(),
@@ -245,6 +252,11 @@ impl Broker {
                 self.connections.close(connection)
             }
             ApiKey::Metadata => self.metadata(to, &header.body(body)?, body),
+            ApiKey::DescribeTopicPartitions => self.describe_partitions(to, &header.body(body)?),
+            ApiKey::DescribeConfigs => self.describe_configs(to, &header.body(body)?),
+            api @ (ApiKey::AlterConfigs | ApiKey::IncrementalAlterConfigs) => {
+                self.alter_configs(api, to, &configs::alterations(&header, body)?, body)
+            }
             ApiKey::DescribeCluster => self.describe_cluster(to, &header.body(body)?),
             ApiKey::CreateTopics => self.create_topics(to, &header.body(body)?, body),
             ApiKey::DeleteTopics => self.delete_topics(to, &header.body(body)?, body),
@@ -306,6 +318,7 @@ impl Broker {
     pub fn job_finished(&mut self, Finished(outcome): Finished) {
         match outcome {
             Outcome::Checked(checking) => self.produce_checked(&checking),
+            Outcome::Converted(fetch) => self.answer_fetch(*fetch),
             Outcome::Searched(to, result) => self.search_done(to, result),
             Outcome::Read(reader, read, result) => self.read_done(reader, &read, result),
         }

@@ -284,7 +284,7 @@ impl Broker {
                 .collect(),
         });
         let topics = topics.collect();
-        let voters = image.members.iter().filter(|(_, member)| member.is_voter);
+        let voters = image.members.iter().filter(|(_, member)| is_described && member.is_voter);
         let peers = voters.map(|(node, member)| (node.0, &member.endpoints.peer));
         let peers: Vec<_> = peers
             .map(|(id, peer)| {

@@ -32,6 +32,7 @@ impl Broker {
         let topics = request
             .topics
             .iter()
+            .filter(|topic| !topic.partitions.is_empty())
             .map(|topic| (topic.name.into(), topic.partitions.len()))
             .collect();
         let mut asked = Vec::new();

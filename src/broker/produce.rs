@@ -16,7 +16,7 @@ use crate::store::{Buffer, Sequencing};
 use crate::wire::batch::Batch;
 use crate::wire::ids::LogId;
 use crate::wire::kafka::*;
-use crate::wire::records::{self, Rules};
+use crate::wire::records::{self, Rules, Timestamps};
 
 const ACKS_ALL: i16 = -1;
 const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 4;
@@ -54,6 +54,7 @@ struct Part {
     /// Its batch, within the request's body.
     range: Range<usize>,
     target: Result<(LogId, Rules), Failure>,
+    record_at_fault: Option<i32>,
 }
 
 /// A request on its way through the job pool.
@@ -82,6 +83,7 @@ fn check(body: &mut [u8], parts: &mut [Part], scratch: &mut Vec<u8>) {
                 records::check_produced(&mut body[part.range.clone()], rules, scratch)
         {
             part.target = Err(Failure(refusal.code, Some(refusal.message)));
+            part.record_at_fault = refusal.record;
         }
     }
 }
@@ -137,7 +139,11 @@ impl Broker {
                     .unwrap_or(0);
                 let target =
                     topic.map(|(id, rules)| (LogId { partition: partition.index, ..id }, rules));
-                Part { range: start..start + partition.records.len(), target }
+                Part {
+                    range: start..start + partition.records.len(),
+                    target,
+                    record_at_fault: None,
+                }
             }));
         }
         parts
@@ -168,6 +174,7 @@ impl Broker {
             max_batch_bytes: topic.settings.max_batch_bytes(),
             compacted: topic.settings.compacts(),
             zstd_allowed: version >= FIRST_VERSION_WITH_ZSTD,
+            timestamps: topic.settings.timestamps(self.clock.wall_ms),
         };
         Ok((LogId { topic: id, partition: 0 }, rules))
     }
@@ -182,11 +189,20 @@ impl Broker {
             for (data, (part, place)) in topic.partition_data.iter().zip(&mut parts) {
                 let mut answer =
                     PartitionProduceResponse { index: data.index, ..Default::default() };
+                let end_before = part.target.ok().and_then(|(log, _)| self.logs.get(log));
+                let end_before = end_before.map(|log| log.summary.end);
                 match self.append_part(request.acks, topic, data, part) {
                     Ok((log, offsets)) => {
                         let summary = &self.logs.open(log).summary;
                         (answer.base_offset, answer.log_start_offset) =
                             (offsets.start, summary.start);
+                        // A retry keeps the stamp of its first try, which is not at hand.
+                        if let Ok((_, Rules { timestamps: Timestamps::Stamp(now), .. })) =
+                            part.target
+                            && end_before == Some(offsets.start)
+                        {
+                            answer.log_append_time_ms = now;
+                        }
                         if request.acks == ACKS_ALL && summary.watermark < offsets.end {
                             self.commit_waits.add(
                                 log,
@@ -204,6 +220,12 @@ impl Broker {
                             part.target.ok().map(|(log, _)| log),
                             failure,
                         );
+                        answer.record_errors.extend(part.record_at_fault.map(|batch_index| {
+                            BatchIndexAndErrorMessage {
+                                batch_index,
+                                batch_index_error_message: answer.error_message.clone(),
+                            }
+                        }));
                         has_failed = true;
                     }
                 }
@@ -363,14 +385,19 @@ impl Broker {
 
     /// Ids are random, so they need no controller and survive the cloning of a card.
     pub(super) fn init_producer_id(&mut self, to: ReplyTo, request: &InitProducerIdRequest<'_>) {
+        let refused = |error_code| InitProducerIdResponse {
+            error_code,
+            producer_epoch: -1,
+            ..Default::default()
+        };
         let response = match request.transactional_id {
+            _ if (request.producer_id == -1) != (request.producer_epoch == -1) => {
+                refused(ErrorCode::INVALID_REQUEST)
+            }
             None => InitProducerIdResponse { producer_id: self.rng.i64(0..), ..Default::default() },
+            Some("") => refused(ErrorCode::INVALID_REQUEST),
             // The one code after which every client stops trying.
-            Some(_) => InitProducerIdResponse {
-                error_code: ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
-                producer_epoch: -1,
-                ..Default::default()
-            },
+            Some(_) => refused(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED),
         };
         self.connections.reply(to, &response);
     }

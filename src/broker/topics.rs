@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::configs::{DESCRIBED_MAX, Defaults};
 use super::{Broker, milliseconds};
 use crate::cluster::{TopicSettings, check_name};
 use crate::group::OFFSETS_TOPIC;
 use crate::wire::ids::{NodeId, TopicId};
 use crate::wire::kafka::*;
 use crate::wire::peer::{self, Done, NewTopic, Nodes, Outcome, Refusal, TopicRef};
-
-const SET_ON_TOPIC: i8 = 1;
 
 /// Clients that mean "do not wait" send 0, and still expect the change to be made.
 pub fn change_timeout(timeout_ms: i32) -> Duration {
@@ -66,6 +65,14 @@ fn assignments(topic: &CreatableTopic<'_>) -> Result<Vec<Nodes>, Refusal> {
     sorted.into_iter().map(|assignment| replica_set(&assignment.broker_ids)).collect()
 }
 
+fn settings_of<'a>(topic: &CreatableTopic<'a>) -> Result<TopicSettings, Refusal> {
+    let setting = |&ConfigEntry { name, value }: &ConfigEntry<'a>| {
+        let message = || format!("the setting \"{name:.80}\" needs a value");
+        Ok((name, value.ok_or_else(|| Refusal::new(ErrorCode::INVALID_CONFIG, message()))?))
+    };
+    TopicSettings::of(topic.configs.iter().map(setting).collect::<Result<Vec<_>, _>>()?)
+}
+
 fn named_for_deletion<'a>(
     request: &DeleteTopicsRequest<'a>,
 ) -> impl Iterator<Item = (Option<&'a str>, Uuid)> {
@@ -97,9 +104,9 @@ impl Broker {
         );
     }
 
-    fn new_topic<'a>(
+    fn new_topic(
         &mut self,
-        topic: &CreatableTopic<'a>,
+        topic: &CreatableTopic<'_>,
         only_asking: bool,
     ) -> Result<peer::Request, Refusal> {
         if topic.name == OFFSETS_TOPIC {
@@ -109,16 +116,8 @@ impl Broker {
             ));
         }
         check_name(topic.name)?;
-        let setting = |entry: &ConfigEntry<'a>| match entry.value {
-            Some(value) => Ok((entry.name, value)),
-            None => Err(Refusal::new(
-                ErrorCode::INVALID_CONFIG,
-                format!("the setting {:?} needs a value", entry.name),
-            )),
-        };
         // Checked here too, so that what goes to the controller is small.
-        let settings =
-            TopicSettings::of(topic.configs.iter().map(setting).collect::<Result<Vec<_>, _>>()?)?;
+        let settings = settings_of(topic)?;
         // -1 asks for the default. Other negative numbers are refused like 0.
         let partitions = (topic.num_partitions != -1).then(|| topic.num_partitions.max(0) as u32);
         Ok(peer::Request::CreateTopic(Box::new(NewTopic {
@@ -139,27 +138,29 @@ impl Broker {
         request: &CreateTopicsRequest<'_>,
         outcomes: &[Outcome],
     ) {
-        let topics = request.topics.iter().zip(outcomes).map(|(topic, outcome)| {
-            let (error_code, error_message) = verdict(outcome);
-            let mut result = CreatableTopicResult {
-                name: topic.name,
-                error_code,
-                error_message,
-                ..Default::default()
-            };
-            if let Ok(Done::Topic { id, partitions, factor, .. }) = outcome {
-                (result.topic_id, result.num_partitions, result.replication_factor) =
-                    (id.0, *partitions as i32, *factor as i16);
-                let given = topic.configs.iter().map(|entry| CreatedTopicConfig {
-                    name: entry.name,
-                    value: entry.value,
-                    config_source: SET_ON_TOPIC,
+        let defaults = Defaults::of(&self.settings);
+        let given: Vec<_> = request.topics.iter().take(DESCRIBED_MAX).map(settings_of).collect();
+        let topics =
+            request.topics.iter().zip(outcomes).enumerate().map(|(place, (topic, outcome))| {
+                let (error_code, error_message) = verdict(outcome);
+                let mut result = CreatableTopicResult {
+                    name: topic.name,
+                    error_code,
+                    error_message,
                     ..Default::default()
-                });
-                result.configs = Some(given.collect());
-            }
-            result
-        });
+                };
+                if let Ok(Done::Topic { id, partitions, factor, .. }) = outcome {
+                    (result.topic_id, result.num_partitions, result.replication_factor) =
+                        (id.0, *partitions as i32, *factor as i16);
+                    let all = given.get(place).into_iter().flatten();
+                    let all = all.flat_map(|given| defaults.describe(given, usize::from(*factor)));
+                    let created = |DescribedConfig { name, value, config_source, .. }| {
+                        CreatedTopicConfig { name, value, config_source, ..Default::default() }
+                    };
+                    result.configs = Some(all.map(created).collect());
+                }
+                result
+            });
         self.connections
             .reply(to, &CreateTopicsResponse { topics: topics.collect(), ..Default::default() });
     }

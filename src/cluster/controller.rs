@@ -167,6 +167,7 @@ impl Controller {
                 self.sessions.get(&node).is_some_and(|session| session.live_ticks >= STEADY_TICKS)
             };
             draft.restore_leaders(is_steady);
+            draft.elect_unclean_where_allowed(is_steady);
             draft.widen_default_topics();
             draft.advance_orders(self.me);
             if !draft.reconfigures {
@@ -215,6 +216,11 @@ impl Controller {
                 let (count, assignments) = (*count as usize, assignments.as_deref());
                 return draft.attempt(*only_asking, |draft| {
                     draft.add_partitions(topic, count, assignments, limits)
+                });
+            }
+            Request::AlterSettings { topic, edits, replaces_all, only_asking } => {
+                return draft.attempt(*only_asking, |draft| {
+                    draft.alter_settings(topic, edits, *replaces_all)
                 });
             }
             Request::Reassign { moves, may_change_factor } => {

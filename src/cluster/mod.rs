@@ -23,6 +23,7 @@ mod quorum;
 mod raft_wire;
 mod rebirth;
 mod session;
+mod setting_table;
 mod topic_settings;
 mod topics;
 mod voters;
@@ -32,11 +33,13 @@ use std::ops::Range;
 use std::time::Duration;
 
 pub use calls::CallId;
+pub use election::default_min_in_sync;
 pub use handshake::Closure;
 pub use image::{Image, Member, Partition, Standing, Topic, Touched};
 pub use links::{Lane, LinkId, LinkOutput, Links};
 pub use notes::Doubt;
 pub use rebirth::EPOCH_LEAP;
+pub use setting_table::{SETTINGS, Setting};
 pub use topic_settings::{Cleanup, Compacting, TopicSettings, WhenFull};
 pub use topics::{Limits, check_name};
 

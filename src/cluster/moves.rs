@@ -163,7 +163,7 @@ impl Draft {
                 "none of its replicas is running",
             ))?;
             log::warn!(
-                "node {node} leads {} on request, although it may lack records",
+                "node {node} leads {} by an unclean election, although it may lack records",
                 self.image.describe(log)
             );
             partition.eligible.clear();
@@ -178,5 +178,18 @@ impl Draft {
         partition.hand_to(Some(leader));
         self.set_partition(log, partition);
         Ok(())
+    }
+
+    /// Only a steady replica is taken, which gives a complete one time to return after an outage.
+    pub fn elect_unclean_where_allowed(&mut self, is_steady: impl Fn(NodeId) -> bool) {
+        let leaderless = self.image.partitions().filter(|(_, topic, partition)| {
+            partition.leader.is_none()
+                && topic.settings.elects_unclean()
+                && partition.replicas.iter().any(|&node| is_steady(node))
+        });
+        for log in leaderless.map(|(log, ..)| log).collect::<Vec<_>>() {
+            // It is refused only if that replica was fenced just now.
+            let _ = self.elect_on_request(log, true);
+        }
     }
 }

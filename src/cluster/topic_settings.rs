@@ -1,38 +1,13 @@
-//! A topic's settings, under Kafka's names. One is accepted only if it takes effect.
+//! A topic's settings: changing them, and what they come to.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::wire::batch::MAX_BATCH_BYTES;
-use crate::wire::kafka::ErrorCode;
-use crate::wire::peer::Refusal;
-
-const DAY_MS: i64 = 86_400_000;
-
-enum Values {
-    Number(RangeInclusive<i64>),
-    Ratio,
-    OneOf([&'static str; 2]),
-    SomeOf([&'static str; 2]),
-}
-
-const KNOWN: [(&str, Values); 12] = [
-    ("cleanup.policy", Values::SomeOf(["delete", "compact"])),
-    ("delete.retention.ms", Values::Number(0..=i64::MAX)),
-    ("max.compaction.lag.ms", Values::Number(1..=i64::MAX)),
-    ("max.message.bytes", Values::Number(0..=MAX_BATCH_BYTES as i64)),
-    ("min.cleanable.dirty.ratio", Values::Ratio),
-    ("min.compaction.lag.ms", Values::Number(0..=i64::MAX)),
-    ("min.insync.replicas", Values::Number(1..=i32::MAX as i64)),
-    ("retention.bytes", Values::Number(-1..=i64::MAX)),
-    ("retention.ms", Values::Number(-1..=i64::MAX)),
-    ("segment.bytes", Values::Number(4096..=1 << 30)),
-    ("segment.ms", Values::Number(1..=i64::MAX)),
-    ("when.full", Values::OneOf(["drop-oldest", "reject"])),
-];
+use super::setting_table::{Setting, invalid, items};
+use crate::wire::peer::{Edit, Refusal};
+use crate::wire::records::Timestamps;
 
 /// The settings that were given. The rest have their defaults.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -62,60 +37,74 @@ pub struct Compacting {
     pub tombstone_ms: i64,
 }
 
-impl FromStr for WhenFull {
-    type Err = ();
-
-    fn from_str(text: &str) -> Result<Self, ()> {
-        match text {
-            "drop-oldest" => Ok(Self::DropOldest),
-            "reject" => Ok(Self::Reject),
-            _ => Err(()),
+impl WhenFull {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::DropOldest => "drop-oldest",
+            Self::Reject => "reject",
         }
     }
 }
 
-impl Values {
-    /// What to give instead, if `value` will not do.
-    fn objection(&self, value: &str) -> Option<String> {
-        match self {
-            Self::Number(range) if !value.parse().is_ok_and(|number| range.contains(&number)) => {
-                Some(format!("a number from {} to {}", range.start(), range.end()))
-            }
-            Self::Ratio if !value.parse().is_ok_and(|ratio: f64| (0.0..=1.0).contains(&ratio)) => {
-                Some("a number from 0 to 1".to_owned())
-            }
-            Self::OneOf(words) if !words.contains(&value) => Some(words.join(" or ")),
-            Self::SomeOf(words) if !value.split(',').all(|word| words.contains(&word.trim())) => {
-                Some(format!("{}, or both with a comma", words.join(" or ")))
-            }
-            _ => None,
-        }
+impl FromStr for WhenFull {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        [Self::DropOldest, Self::Reject].into_iter().find(|it| it.name() == text).ok_or(())
     }
 }
 
 impl TopicSettings {
     pub fn of<'a>(given: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, Refusal> {
-        let invalid = |message| Err(Refusal::new(ErrorCode::INVALID_CONFIG, message));
         let mut settings = Self::default();
         for (name, value) in given {
-            let Some((_, values)) = KNOWN.iter().find(|(known, _)| *known == name) else {
-                let known = KNOWN.map(|(name, _)| name).join(", ");
-                return invalid(format!(
-                    "pipit has no topic setting \"{name:.80}\"; it has {known}"
-                ));
-            };
-            if let Some(expected) = values.objection(value.trim()) {
-                return invalid(format!("{name} cannot be \"{value:.80}\"; give {expected}"));
-            }
-            settings.0.insert(name.to_owned(), value.trim().to_owned());
+            settings.set(Setting::named(name)?, value)?;
         }
-        let (min, max) = settings.compaction_lag_ms();
+        settings.checked()
+    }
+
+    pub fn edited(mut self, edits: &[(String, Edit)]) -> Result<Self, Refusal> {
+        for (name, edit) in edits {
+            let setting = Setting::named(name)?;
+            let old = self.value(name).or(setting.default).unwrap_or_default();
+            let list: Vec<&str> = match edit {
+                Edit::Set(value) => vec![value],
+                Edit::Delete => {
+                    self.0.remove(name);
+                    continue;
+                }
+                _ if !setting.values.is_list() => {
+                    return invalid(format!("{name} is not a list; set it instead"));
+                }
+                Edit::Append(more) => items(old).chain(items(more)).collect(),
+                Edit::Subtract(less) => {
+                    items(old).filter(|item| !items(less).any(|it| it == *item)).collect()
+                }
+            };
+            self.set(setting, &list.join(","))?;
+        }
+        self.checked()
+    }
+
+    fn set(&mut self, setting: &Setting, value: &str) -> Result<(), Refusal> {
+        setting.check_length(value)?;
+        self.0.insert(setting.name.to_owned(), setting.parse(value)?);
+        Ok(())
+    }
+
+    fn checked(self) -> Result<Self, Refusal> {
+        let (min, max) = self.compaction_lag_ms();
         if min > max {
             return invalid(
                 "min.compaction.lag.ms cannot be above max.compaction.lag.ms".to_owned(),
             );
         }
-        Ok(settings)
+        Ok(self)
+    }
+
+    /// `None` unless it was given.
+    pub fn value(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
     }
 
     pub fn given(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -123,12 +112,33 @@ impl TopicSettings {
     }
 
     fn get<T: FromStr>(&self, name: &str) -> Option<T> {
-        self.0.get(name)?.parse().ok()
+        self.value(name)?.parse().ok()
+    }
+
+    fn or_default<T: FromStr + Default>(&self, name: &str) -> T {
+        let default = || Setting::find(name)?.default?.parse().ok();
+        self.get(name).or_else(default).unwrap_or_default()
     }
 
     pub fn max_batch_bytes(&self) -> usize {
-        // Kafka's default: a mebibyte and the twelve bytes before a batch's length.
-        self.get("max.message.bytes").unwrap_or((1 << 20) + 12)
+        self.or_default("max.message.bytes")
+    }
+
+    pub fn timestamps(&self, now_ms: i64) -> Timestamps {
+        if self.value("message.timestamp.type") == Some("LogAppendTime") {
+            return Timestamps::Stamp(now_ms);
+        }
+        let limit = |name| self.get(name).filter(|&ms: &i64| ms < i64::MAX);
+        Timestamps::Between(
+            limit("message.timestamp.before.max.ms")
+                .map_or(i64::MIN, |ms| now_ms.saturating_sub(ms)),
+            limit("message.timestamp.after.max.ms")
+                .map_or(i64::MAX, |ms| now_ms.saturating_add(ms)),
+        )
+    }
+
+    pub fn elects_unclean(&self) -> bool {
+        self.or_default("unclean.leader.election.enable")
     }
 
     pub fn min_in_sync(&self) -> Option<u8> {
@@ -149,29 +159,29 @@ impl TopicSettings {
 
     /// Whether its oldest records may go to make room.
     pub fn gives_way(&self, default: WhenFull) -> bool {
-        !self.compacts() && self.get("when.full").unwrap_or(default) == WhenFull::DropOldest
+        self.deletes()
+            && !self.compacts()
+            && self.get("when.full").unwrap_or(default) == WhenFull::DropOldest
     }
 
     fn compaction_lag_ms(&self) -> (i64, i64) {
-        let (min, max) = (self.get("min.compaction.lag.ms"), self.get("max.compaction.lag.ms"));
-        (min.unwrap_or(0), max.unwrap_or(i64::MAX))
+        (self.or_default("min.compaction.lag.ms"), self.or_default("max.compaction.lag.ms"))
     }
 
     pub fn cleanup(&self) -> Cleanup {
-        let limit = |name, default| {
-            Some(self.get(name).unwrap_or(default)).filter(|&limit| limit >= 0 && self.deletes())
-        };
-        let retention_ms = limit("retention.ms", 7 * DAY_MS);
-        let segment_ms = self.get("segment.ms").unwrap_or(7 * DAY_MS);
+        let limit =
+            |name| Some(self.or_default(name)).filter(|&it: &i64| it >= 0 && self.deletes());
+        let (retention_ms, segment_ms) =
+            (limit("retention.ms"), self.or_default::<i64>("segment.ms"));
         Cleanup {
             retention_ms,
-            retention_bytes: limit("retention.bytes", -1).map(i64::unsigned_abs),
+            retention_bytes: limit("retention.bytes").map(i64::unsigned_abs),
             // So a record outlives its retention by a quarter at most, however slow the topic.
             roll_ms: retention_ms.map_or(segment_ms, |ms| segment_ms.min(ms / 4)).max(1),
             compaction: self.compacts().then(|| Compacting {
                 lag_ms: self.compaction_lag_ms(),
-                dirty_ratio: self.get("min.cleanable.dirty.ratio").unwrap_or(0.5),
-                tombstone_ms: self.get("delete.retention.ms").unwrap_or(DAY_MS),
+                dirty_ratio: self.or_default("min.cleanable.dirty.ratio"),
+                tombstone_ms: self.or_default("delete.retention.ms"),
             }),
         }
     }

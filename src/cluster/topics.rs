@@ -9,7 +9,7 @@ use super::placement::{Placement, default_factor, default_partitions};
 use super::topic_settings::TopicSettings;
 use crate::wire::ids::{NodeId, TopicId};
 use crate::wire::kafka::{ErrorCode, OFFSETS_TOPIC};
-use crate::wire::peer::{Done, NewTopic, Nodes, Outcome, Refusal, TopicRef};
+use crate::wire::peer::{Done, Edit, NewTopic, Nodes, Outcome, Refusal, TopicRef};
 
 const NAME_BYTES_MAX: usize = 249;
 /// Leaves room in a replica set to move three replicas at once.
@@ -44,6 +44,10 @@ pub fn check_name(name: &str) -> Result<(), Refusal> {
         return Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message));
     }
     Ok(())
+}
+
+fn unknown() -> Refusal {
+    Refusal::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "there is no such topic")
 }
 
 fn described(id: TopicId, topic: &Topic) -> Done {
@@ -190,8 +194,6 @@ impl Draft {
         assignments: Option<&[Nodes]>,
         limits: &Limits,
     ) -> Outcome {
-        let unknown =
-            || Refusal::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "there is no such topic");
         let (id, old) = self.image.topic_named(name).ok_or_else(unknown)?;
         let (had, factor) =
             (old.partitions.len(), old.partitions.first().map_or(1, |it| it.target().len()));
@@ -236,6 +238,39 @@ impl Draft {
     fn new_partition(&self, replicas: Nodes, settings: &TopicSettings) -> Partition {
         let min_in_sync = settings.min_in_sync().unwrap_or(default_min_in_sync(replicas.len()));
         Partition::new(replicas, min_in_sync, |node| self.image.is_live(node))
+    }
+
+    pub fn alter_settings(
+        &mut self,
+        name: &str,
+        edits: &[(String, Edit)],
+        replaces_all: bool,
+    ) -> Outcome {
+        let (id, old) = self.image.topic_named(name).ok_or_else(unknown)?;
+        let kept = if replaces_all { TopicSettings::default() } else { old.settings.clone() };
+        let settings = kept.edited(edits)?;
+        if old.is_internal() && (settings.deletes() || !settings.compacts()) {
+            return Err(Refusal::new(
+                ErrorCode::INVALID_CONFIG,
+                "groups would lose their offsets unless that topic keeps cleanup.policy=compact",
+            ));
+        }
+        if settings == old.settings {
+            return Ok(Done::Nothing);
+        }
+        let mut topic = Topic { settings, ..old.clone() };
+        let given = topic.settings.min_in_sync();
+        for partition in topic.partitions.iter_mut().filter(|_| given != old.settings.min_in_sync())
+        {
+            // A replica that is still being added cannot be asked for yet.
+            let origin = partition.moving.as_ref().map_or(usize::MAX, |it| it.origin.len());
+            let factor = partition.target().len().min(origin);
+            partition.min_in_sync = given.unwrap_or(default_min_in_sync(factor)).min(factor as u8);
+            partition.settle_eligible();
+            partition.version = partition.version.wrapping_add(1);
+        }
+        self.apply(Change::Topic(id, Some(Arc::new(topic))));
+        Ok(Done::Nothing)
     }
 
     pub fn delete_topic(&mut self, which: &TopicRef) -> Outcome {

@@ -18,8 +18,8 @@ use crate::wire::kafka::{
 
 const GROUP_TYPE: &str = "classic";
 const FIRST_VERSION_WITH_GROUP_NOT_FOUND: i16 = 6;
-/// Read, delete and describe, as bits numbered by Kafka's codes for them.
-const ALL_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8;
+/// Read, delete, describe, and describe and alter settings, as bits numbered by Kafka's codes.
+const ALL_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
 const MAX_GROUPS_PER_REQUEST: usize = 20_000;
 
 /// A short request must not get a long answer by naming a group again and again.

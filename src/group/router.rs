@@ -13,6 +13,8 @@ use crate::wire::kafka::{
     RequestHeader, SyncGroupRequest, SyncGroupResponse,
 };
 
+const FIRST_SYNC_VERSION_WITH_PROTOCOL: i16 = 5;
+
 const FIRST_VERSION_TO_LEAVE_IN_BULK: i16 = 3;
 
 /// The coordinators of the partitions that this broker leads.
@@ -201,7 +203,10 @@ impl Groups {
 
     fn sync(&mut self, context: &Context<'_>, request: &SyncGroupRequest<'_>, to: ReplyTo) {
         let id = request.group_id;
+        let lacks_protocol = to.version >= FIRST_SYNC_VERSION_WITH_PROTOCOL
+            && request.protocol_type.and(request.protocol_name).is_none();
         let result = match self.coordinators.of_named(context.topics, id) {
+            _ if lacks_protocol => Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL),
             Ok(coordinator) => coordinator
                 .update(context.clock, &mut self.out, id, |group, step| {
                     group.sync(step, request, to)

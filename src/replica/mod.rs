@@ -234,10 +234,8 @@ impl Replicas {
 
     fn assume_role(&mut self, context: &mut Context<'_>, log: LogId, partition: &Partition) {
         let (me, epoch) = (context.me, partition.leader_epoch);
-        let topic = context.image.topic(log.topic).filter(|_| !self.roles.contains_key(&log));
-        if let Some(bytes) = topic.and_then(|topic| topic.settings.segment_bytes()) {
-            context.logs.set_segment_bytes(log, bytes);
-        }
+        let topic = context.image.topic(log.topic);
+        context.logs.set_segment_bytes(log, topic.and_then(|topic| topic.settings.segment_bytes()));
         let summary = &context.logs.open(log).summary;
         let (is_shared, end) = (summary.shared, summary.end);
         // No other node has or can get a record of such a log, so no controller is needed.

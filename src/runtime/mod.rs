@@ -103,6 +103,7 @@ pub fn start(mut options: Options) -> Result<Started, String> {
     let folder = Arc::new(Folder::create(&options.data_dir)?);
     let whole_path = std::path::absolute(&options.data_dir);
     options.broker.data_dir = whole_path.unwrap_or_default().display().to_string();
+    options.broker.segment_bytes = options.store.segment_bytes;
     if options.store.flushes_per_second.is_none() && folder.is_on_a_card() {
         log::info!(
             "the data folder is on an SD card or eMMC; flushes are limited to {CARD_FLUSHES_PER_SECOND} a second (storage.flushes_per_second)"

@@ -1,5 +1,7 @@
 //! One log as the core holds it: its summary, where its settled records lie, and its fresh tail.
 
+use std::num::NonZeroU32;
+
 use bytes::Bytes;
 
 use super::disk::Disk;
@@ -25,6 +27,8 @@ pub struct Log {
     /// The command that created or last truncated the log. Older news of it is void.
     pub(super) generation: Ticket,
     pub(super) resume_points: Vec<Cursor>,
+    /// What the writer was last told.
+    pub(super) segment_bytes: Option<NonZeroU32>,
 }
 
 fn base_offset(chunk: &[u8]) -> i64 {

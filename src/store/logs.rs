@@ -3,6 +3,7 @@
 //! A change shows here at once. It is durable when the writer has reported its ticket.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::num::NonZeroU32;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -274,8 +275,12 @@ impl Logs {
         self.issue(Command::Roll { log });
     }
 
-    pub fn set_segment_bytes(&mut self, log: LogId, bytes: u32) {
-        self.issue(Command::SegmentBytes { log, bytes });
+    /// `None` for the node's own setting.
+    pub fn set_segment_bytes(&mut self, log: LogId, bytes: Option<u32>) {
+        let told = &mut self.log(log).segment_bytes;
+        if std::mem::replace(told, bytes.and_then(NonZeroU32::new)).map(u32::from) != bytes {
+            self.issue(Command::SegmentBytes { log, bytes });
+        }
     }
 
     pub fn compact(&mut self, log: LogId, order: Order) {

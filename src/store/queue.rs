@@ -78,7 +78,7 @@ pub enum Command {
     },
     SegmentBytes {
         log: LogId,
-        bytes: u32,
+        bytes: Option<u32>,
     },
     /// How far the date is ahead of the retention clock, while the kernel vouches for it.
     Dated {

@@ -220,7 +220,10 @@ impl Store {
             }
             Command::Watermark { log, offset } => drop(self.watermarks.insert(log, offset)),
             Command::Roll { log } => drop(self.chores.rolls.insert(log)),
-            Command::SegmentBytes { log, bytes } => drop(self.segment_bytes.insert(log, bytes)),
+            Command::SegmentBytes { log, bytes } => {
+                self.segment_bytes.remove(&log);
+                self.segment_bytes.extend(bytes.map(|bytes| (log, bytes)));
+            }
             Command::Dated { lead } => self.date_lead = lead,
             Command::Backdate { before, by } => {
                 self.stage(Entry::Backdate { before, by });

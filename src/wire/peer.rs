@@ -222,6 +222,22 @@ pub enum Request {
         only_asking: bool,
     },
     DescribeQuorum,
+    /// With `replaces_all`, the settings that are not named go back to their defaults.
+    AlterSettings {
+        topic: String,
+        edits: Vec<(String, Edit)>,
+        replaces_all: bool,
+        only_asking: bool,
+    },
+}
+
+/// Each may be made twice without harm, since calls are repeated.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Edit {
+    Set(String),
+    Delete,
+    Append(String),
+    Subtract(String),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

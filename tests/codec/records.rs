@@ -7,12 +7,19 @@ use kafka_protocol::records as reference;
 use pipit::wire::batch::{self, Batch, at};
 use pipit::wire::compression::Compression;
 use pipit::wire::kafka::ErrorCode;
-use pipit::wire::records::{BatchBuilder, Producer, Rules, check_produced, empty_batch, records};
+use pipit::wire::records::{
+    BatchBuilder, Producer, Rules, Timestamps, check_produced, empty_batch, records,
+};
 
 use crate::damage::{cap_memory, damaged};
 use crate::seeds;
 
-const RULES: Rules = Rules { max_batch_bytes: 1 << 20, compacted: false, zstd_allowed: true };
+const RULES: Rules = Rules {
+    max_batch_bytes: 1 << 20,
+    compacted: false,
+    zstd_allowed: true,
+    timestamps: Timestamps::ANY,
+};
 const CODECS: [(Compression, reference::Compression); 5] = [
     (Compression::None, reference::Compression::None),
     (Compression::Gzip, reference::Compression::Gzip),

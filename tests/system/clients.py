@@ -76,3 +76,5 @@ CLIENTS = [
     Client("franz-go", [BUILT_CLIENTS / "go/franz"]),
     Client("sarama", [BUILT_CLIENTS / "go/sarama"]),
 ]
+# It only consumes, with Fetch 3.
+TELEGRAF = Client("sarama-as-telegraf", ["env", "AS_TELEGRAF=1", BUILT_CLIENTS / "go/sarama"])

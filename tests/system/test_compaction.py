@@ -7,7 +7,7 @@ from rig.pipit import run, running_cluster, running_node
 from rig.topics import create_topic, wait_until_healthy
 from rig.waiting import PATIENCE_SECONDS, wait_for
 from system import stock
-from system.clients import CLIENTS, CODECS
+from system.clients import CLIENTS, CODECS, TELEGRAF
 from system.records import generate_lines
 
 SETTINGS = {"storage.upkeep_interval": "200ms", "groups.initial_rebalance_delay": "0ms"}
@@ -52,7 +52,7 @@ def wait_until_log_is(address, topic, expected):
     assert stock.read_log(address, topic) == expected
 
 
-@pytest.mark.parametrize("client", CLIENTS, ids=lambda client: client.name)
+@pytest.mark.parametrize("client", [*CLIENTS, TELEGRAF], ids=lambda client: client.name)
 def test_a_stock_consumer_reads_a_compacted_topic_to_its_end(client, node, topic):
     create_topic(node.address, topic, partitions=1, settings=COMPACTED)
     survivors = write_history(node.address, topic, client.codecs)

@@ -225,6 +225,6 @@ fn an_assignment_too_large_to_store_starts_another_rebalance() {
         assignments: vec![SyncGroupRequestAssignment { member_id, assignment }],
         ..Default::default()
     };
-    assert_eq!(site.call(5, &request).error_code, E::UNKNOWN_SERVER_ERROR);
+    assert_eq!(site.call(4, &request).error_code, E::UNKNOWN_SERVER_ERROR);
     assert_eq!(site.state(), ("PreparingRebalance", 1));
 }

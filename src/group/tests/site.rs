@@ -128,8 +128,12 @@ impl Site {
     }
 
     pub fn collect(&mut self) {
-        let rules =
-            Rules { max_batch_bytes: MAX_WRITE_BYTES, compacted: true, zstd_allowed: false };
+        let rules = Rules {
+            max_batch_bytes: MAX_WRITE_BYTES,
+            compacted: true,
+            zstd_allowed: false,
+            timestamps: crate::wire::records::Timestamps::ANY,
+        };
         while let Some(output) = self.groups.poll_output() {
             match output {
                 Output::Reply(to, frame) => {
@@ -232,7 +236,7 @@ impl Site {
             assignments: assignments.collect(),
             ..Default::default()
         };
-        self.send(5, &request)
+        self.send(4, &request)
     }
 
     #[track_caller]

@@ -1,4 +1,4 @@
-//! The APIs that the codec knows, their versions, and those that the broker serves.
+//! The APIs that the broker serves, and their versions.
 
 use std::ops::RangeInclusive;
 
@@ -68,7 +68,7 @@ const NEVER: i16 = i16::MAX;
 // or older where that costs nothing.
 apis! {
     Produce = 0, 3..=13, flexible 9, ProduceRequest<'_> => ProduceResponse<'a>;
-    Fetch = 1, 4..=18, flexible 12, FetchRequest<'_> => FetchResponse<'a>;
+    Fetch = 1, 3..=18, flexible 12, FetchRequest<'_> => FetchResponse<'a>;
     ListOffsets = 2, 1..=11, flexible 6, ListOffsetsRequest<'_> => ListOffsetsResponse<'a>;
     Metadata = 3, 0..=13, flexible 9, MetadataRequest<'_> => MetadataResponse<'a>;
     OffsetCommit = 8, 1..=10, flexible 8, OffsetCommitRequest<'_> => OffsetCommitResponse<'a>;
@@ -110,38 +110,8 @@ apis! {
     Manage = 28_777, 0..=0, flexible 0, ManageRequest<'_> => ManageResponse<'a>;
 }
 
-/// What the broker answers and advertises. It also answers `Manage`, which is not Kafka's. Any other
-/// request closes its connection.
-pub const SERVED: &[ApiKey] = &[
-    ApiKey::Produce,
-    ApiKey::Fetch,
-    ApiKey::ListOffsets,
-    ApiKey::Metadata,
-    ApiKey::OffsetCommit,
-    ApiKey::OffsetFetch,
-    ApiKey::FindCoordinator,
-    ApiKey::JoinGroup,
-    ApiKey::Heartbeat,
-    ApiKey::LeaveGroup,
-    ApiKey::SyncGroup,
-    ApiKey::DescribeGroups,
-    ApiKey::ListGroups,
-    ApiKey::ApiVersions,
-    ApiKey::CreateTopics,
-    ApiKey::DeleteTopics,
-    ApiKey::DeleteRecords,
-    ApiKey::InitProducerId,
-    ApiKey::OffsetForLeaderEpoch,
-    ApiKey::DescribeLogDirs,
-    ApiKey::CreatePartitions,
-    ApiKey::DeleteGroups,
-    ApiKey::ElectLeaders,
-    ApiKey::AlterPartitionReassignments,
-    ApiKey::ListPartitionReassignments,
-    ApiKey::OffsetDelete,
-    ApiKey::DescribeQuorum,
-    ApiKey::DescribeCluster,
-];
+/// Tools take a broker's release from it. This is Kafka 4.2's.
+const METADATA_VERSION: i16 = 29;
 
 impl ApiKey {
     pub fn advertised(self) -> ApiVersion {
@@ -154,6 +124,23 @@ impl ApiKey {
 impl ApiVersionsResponse<'_> {
     /// The broker's answer to ApiVersions.
     pub fn served() -> Self {
-        Self { api_keys: SERVED.iter().map(|api| api.advertised()).collect(), ..Self::default() }
+        // `Manage` is not Kafka's.
+        let apis = ApiKey::ALL.iter().filter(|&&api| api != ApiKey::Manage);
+        let (name, level) = ("metadata.version", METADATA_VERSION);
+        Self {
+            api_keys: apis.map(|api| api.advertised()).collect(),
+            supported_features: vec![SupportedFeature {
+                name,
+                min_version: level,
+                max_version: level,
+            }],
+            finalized_features_epoch: 0,
+            finalized_features: vec![FinalizedFeature {
+                name,
+                max_version_level: level,
+                min_version_level: level,
+            }],
+            ..Self::default()
+        }
     }
 }

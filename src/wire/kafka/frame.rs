@@ -7,7 +7,7 @@ use std::fmt;
 
 use super::{
     ApiKey, ApiVersionsResponse, Decode, Encode, ErrorCode, Malformed, Reader, Request, Response,
-    SERVED, Writer,
+    Writer,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,9 +57,7 @@ impl<'a> RequestHeader<'a> {
     pub fn decode(frame: &'a [u8]) -> Result<(Self, &'a [u8]), BadRequest> {
         let mut reader = Reader::new(frame, 0, false);
         let (code, version, correlation_id) = (reader.read()?, reader.read()?, reader.read()?);
-        let api_key = ApiKey::from_code(code)
-            .filter(|api| SERVED.contains(api) || *api == ApiKey::Manage)
-            .ok_or(BadRequest::UnknownApi(code))?;
+        let api_key = ApiKey::from_code(code).ok_or(BadRequest::UnknownApi(code))?;
         let mut header = Self { api_key, version, correlation_id, client_id: "" };
         if !api_key.versions().contains(&version) {
             return match api_key {

@@ -13,12 +13,27 @@ pub struct Rules {
     pub compacted: bool,
     /// True from Produce version 7.
     pub zstd_allowed: bool,
+    pub timestamps: Timestamps,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Timestamps {
+    /// The producer's own, from the first of these to the second.
+    Between(i64, i64),
+    /// Every record gets this one.
+    Stamp(i64),
+}
+
+impl Timestamps {
+    pub const ANY: Self = Self::Between(i64::MIN, i64::MAX);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub code: ErrorCode,
     pub message: &'static str,
+    /// The place in the batch of the first record that breaks the topic's rules.
+    pub record: Option<i32>,
 }
 
 impl From<BadRecords> for Refusal {
@@ -29,12 +44,12 @@ impl From<BadRecords> for Refusal {
             BadRecords::UnknownCodec => ErrorCode::UNSUPPORTED_COMPRESSION_TYPE,
             _ => ErrorCode::INVALID_RECORD,
         };
-        Self { code, message: bad.cause() }
+        Self { code, message: bad.cause(), record: None }
     }
 }
 
 fn refuse<T>(code: ErrorCode, message: &'static str) -> Result<T, Refusal> {
-    Err(Refusal { code, message })
+    Err(Refusal { code, message, record: None })
 }
 
 fn invalid<T>(message: &'static str) -> Result<T, Refusal> {
@@ -43,8 +58,8 @@ fn invalid<T>(message: &'static str) -> Result<T, Refusal> {
 
 /// Checks the `records` field of a produce request, which is then exactly one sound batch.
 ///
-/// No timestamp is refused. The header's largest timestamp is corrected instead, and the flags
-/// that only a broker may set are cleared. `scratch` is used only for compressed batches.
+/// The header's largest timestamp is corrected, and so are the flags that only a broker may set.
+/// `scratch` is used only for compressed batches.
 pub fn check_produced(
     bytes: &mut [u8],
     rules: Rules,
@@ -54,6 +69,10 @@ pub fn check_produced(
     check_header(batch, rules)?;
     let max_timestamp = check_records(batch, rules, scratch)?;
     let attributes = batch.attributes() & !(LOG_APPEND_TIME | DELETE_HORIZON);
+    let (max_timestamp, attributes) = match rules.timestamps {
+        Timestamps::Between(..) => (max_timestamp, attributes),
+        Timestamps::Stamp(now) => (now, attributes | LOG_APPEND_TIME),
+    };
     if max_timestamp != batch.max_timestamp() || attributes != batch.attributes() {
         set_field(bytes, at::MAX_TIMESTAMP, &max_timestamp.to_be_bytes());
         set_field(bytes, at::ATTRIBUTES, &attributes.to_be_bytes());
@@ -111,13 +130,26 @@ fn check_records(batch: Batch<'_>, rules: Rules, scratch: &mut Vec<u8>) -> Resul
     let mut records = records(batch, scratch)?;
     records.append_time = None;
     let mut max_timestamp = NO_TIMESTAMP;
-    for (expected_offset, record) in (0..).zip(records) {
+    for (place, record) in (0..).zip(records) {
         let record = record?;
-        if record.offset != expected_offset {
+        let blame = |code, message| Err(Refusal { code, message, record: Some(place) });
+        if record.offset != i64::from(place) {
             return invalid("the offsets of the batch's records do not count up from 0");
         }
         if rules.compacted && record.key.is_none() {
-            return invalid("the topic is compacted and a record has no key; give each a key");
+            return blame(
+                ErrorCode::INVALID_RECORD,
+                "the topic is compacted and a record has no key; give each a key",
+            );
+        }
+        if let Timestamps::Between(earliest, latest) = rules.timestamps
+            && record.timestamp != NO_TIMESTAMP
+            && !(earliest..=latest).contains(&record.timestamp)
+        {
+            return blame(
+                ErrorCode::INVALID_TIMESTAMP,
+                "a record's timestamp is further from the broker's date than the topic allows; check both clocks",
+            );
         }
         max_timestamp = max_timestamp.max(record.timestamp);
     }

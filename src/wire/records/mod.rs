@@ -2,11 +2,13 @@
 
 mod build;
 mod check;
+mod legacy;
 
 use std::fmt;
 
 pub use build::{BatchBuilder, EMPTY_OFFSETS_MAX, Producer, clip, empty_batch};
-pub use check::{Refusal, Rules, check_produced};
+pub use check::{Refusal, Rules, Timestamps, check_produced};
+pub use legacy::append_messages;
 
 use super::batch::{Batch, MAX_BATCH_BYTES};
 use super::compression::{Compression, DecompressError};

@@ -7,7 +7,10 @@ import subprocess
 from rig.paths import KAFKA_CLASSPATH
 from rig.topics import create_topic, metadata, wait_until_healthy
 from rig.waiting import PATIENCE_SECONDS, wait_for
+from system import stock
+from system.clients import CLIENTS
 from system.cluster.traffic import checked_traffic
+from system.records import generate_records
 
 
 def tool(name, node, *arguments):
@@ -39,6 +42,7 @@ def test_topics_reassign_and_leader_election(site, topic, tmp_path):
         assert "Successfully started" in tool(reassign, node, "--execute", "--reassignment-json-file", plan)
         wait_for("the moves", lambda: {index: each.replicas for index, each in partitions().items()} == wanted)
         assert "No partition reassignments found" in tool(reassign, node, "--list")
+        assert tool(reassign, node, "--verify", "--reassignment-json-file", plan).count("is completed") == 2
 
         printed = tool("LeaderElectionCommand", node, "--election-type", "preferred", "--topic", topic, "--partition", 1)
         assert re.search("Successfully completed|already elected", printed)
@@ -56,3 +60,37 @@ def test_metadata_quorum(site):
     for name, votes in (("CurrentVoters", True), ("CurrentObservers", False)):
         listed = {int(node_id) for node_id in re.findall(r'"id": (\d+)', fields[name])}
         assert listed == {node_id for node_id, member in now.members.items() if member.voter == votes}
+
+
+def test_configs_and_describing_a_topic(shared_cluster, topic):
+    node = shared_cluster.nodes[0]
+    create_topic(node.address, topic, partitions=2, replicas=3, settings={"retention.bytes": 5000})
+
+    def configs(*arguments):
+        return tool("ConfigCommand", node, *arguments)
+
+    configs("--alter", "--topic", topic, "--add-config", "retention.ms=60000", "--delete-config", "retention.bytes")
+    assert re.findall(r"^  (\S+) ", configs("--describe", "--topic", topic), re.MULTILINE) == ["retention.ms=60000"]
+    assert f"node.id={node.node_id} " in configs("--describe", "--broker", node.node_id, "--all")
+    described = tool("TopicCommand", node, "--describe", "--topic", topic)
+    assert re.search(r"PartitionCount: 2\s+ReplicationFactor: 3\s+Configs: retention.ms=60000$", described, re.MULTILINE)
+
+
+def test_offsets_groups_records_and_log_dirs(shared_cluster, topic, tmp_path):
+    node = shared_cluster.nodes[0]
+    create_topic(node.address, topic, partitions=1, replicas=3)
+    stock.write(node.address, topic, generate_records(100))
+    next(client for client in CLIENTS if client.name == "kcat").consume(node.address, topic, group=topic, count=100)
+
+    plan = tmp_path / "plan.json"
+    plan.write_text(json.dumps({"version": 1, "partitions": [{"topic": topic, "partition": 0, "offset": 40}]}))
+    assert "low_watermark: 40" in tool("DeleteRecordsCommand", node, "--offset-json-file", plan)
+    assert tool("GetOffsetShell", node, "--topic", topic, "--time", "earliest").split() == [f"{topic}:0:40"]
+
+    groups = "consumer.group.ConsumerGroupCommand"
+    tool(groups, node, "--group", topic, "--topic", topic, "--reset-offsets", "--to-offset", 70, "--execute")
+    assert re.search(rf"{topic} +{topic} +0 +70 +100 +30 ", tool(groups, node, "--describe", "--group", topic))
+    assert "was successful" in tool(groups, node, "--delete", "--group", topic)
+
+    brokers = json.loads(tool("LogDirsCommand", node, "--describe", "--topic-list", topic).splitlines()[-1])["brokers"]
+    assert [[each["size"] > 0 for each in broker["logDirs"][0]["partitions"]] for broker in brokers] == [[True]] * 3

@@ -4,6 +4,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 	"sync/atomic"
 
 	"github.com/IBM/sarama"
@@ -63,6 +64,9 @@ func (p *printer) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama
 func consume(bootstrap, topic, group string, count int) error {
 	config := sarama.NewConfig()
 	config.Consumer.Offsets.Initial = sarama.OffsetOldest
+	if os.Getenv("AS_TELEGRAF") != "" {
+		config.Version = sarama.V0_10_2_0
+	}
 	consumer, err := sarama.NewConsumerGroup([]string{bootstrap}, group, config)
 	if err != nil {
 		return err
