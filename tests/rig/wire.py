@@ -45,6 +45,9 @@ class Reader:
         taken, self._rest = self._rest[:length], self._rest[length:]
         return bytes(taken)
 
+    def is_at_end(self) -> bool:
+        return not self._rest
+
     def integer(self, length: int) -> int:
         return int.from_bytes(self.take(length), signed=True)
 
@@ -69,7 +72,13 @@ class Connection:
         self._socket.close()
 
     def call(self, api_key: int, version: int, body: bytes) -> Reader:
+        self.send(api_key, version, body)
+        return self.answer()
+
+    def send(self, api_key: int, version: int, body: bytes) -> None:
         self._socket.sendall(request(api_key, version, body))
+
+    def answer(self) -> Reader:
         response = Reader(self._receive(int.from_bytes(self._receive(4))))
         if response.integer(4) != _CORRELATION_ID:
             raise ValueError("the response is to another request")

@@ -1,0 +1,79 @@
+"""One of the two brokers. The ids that it makes up are given aliases, so that requests and answers are alike for both."""
+
+import uuid
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from rig.messages import Codec, Message, api_key
+from rig.wire import Connection
+
+CLOSED = {"connection": "closed"}
+_MADE_UP = {"member_id": "member", "leader": "member", "producer_id": "producer", "session_id": "session", "cluster_id": "cluster"}
+
+
+class Side:
+    def __init__(self, address: str, closing: ExitStack) -> None:
+        self._address = address
+        self._closing = closing
+        self._links: dict[str, Connection] = {}
+        self._real: dict[str, Any] = {}
+        self._given: set[Any] = set()
+
+    def send(self, link: str, api: str, version: int, request: Mapping[str, Any]) -> None:
+        if link not in self._links:
+            self._links[link] = self._closing.enter_context(Connection(self._address))
+        codec = Codec(f"{api}Request", version)
+        self._links[link].send(api_key(api), version, bytes(codec.flexible) + codec.encode(self.resolve(request)))
+
+    def receive(self, link: str, api: str, version: int) -> Message:
+        try:
+            reader = self._links[link].answer()
+        except ConnectionError:
+            del self._links[link]
+            return CLOSED
+        codec = Codec(f"{api}Response", version)
+        if codec.flexible and api != "ApiVersions":
+            assert reader.take(1) == b"\0"
+        answer = codec.decode(reader)
+        assert reader.is_at_end(), f"{codec} has bytes left over"
+        return answer
+
+    def call(self, api: str, version: int, request: Mapping[str, Any]) -> Message:
+        self.send("aside", api, version, request)
+        return self.receive("aside", api, version)
+
+    def name(self, alias: str, real: Any) -> None:
+        self._real[alias] = real
+
+    def resolve(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {name: self.resolve(each) for name, each in value.items()}
+        if isinstance(value, list):
+            return [self.resolve(each) for each in value]
+        if isinstance(value, str) and value in self._real:
+            return self._real[value]
+        if isinstance(value, str | uuid.UUID):
+            self._given.add(value)
+        return value
+
+    def aliased(self, value: Any, field: str = "") -> Any:
+        if isinstance(value, dict):
+            # Named after its topic, since a list of all topics has no fixed order.
+            if value.get("name") and self._is_made_up(topic_id := value.get("topic_id")):
+                self.name(f"<id of {value['name']}>", topic_id)
+            return {name: self.aliased(each, name) for name, each in value.items()}
+        if isinstance(value, list):
+            return [self.aliased(each, field) for each in value]
+        if field == "port" and self._address.endswith(f":{value}"):
+            return "<its port>"
+        kind = "id" if isinstance(value, uuid.UUID) else _MADE_UP.get(field)
+        if kind is None or not self._is_made_up(value):
+            return value
+        known = {alias: real for alias, real in self._real.items() if alias.startswith(f"<{kind} ")}
+        alias = next((alias for alias, real in known.items() if real == value), f"<{kind} {len(known)}>")
+        self.name(alias, value)
+        return alias
+
+    def _is_made_up(self, value: Any) -> bool:
+        return value not in (None, "", 0, -1, uuid.UUID(int=0)) and value not in self._given
