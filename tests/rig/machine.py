@@ -63,6 +63,8 @@ class Gateway:
         """Does the part of the Pi's firmware, by the card's own config.txt and cmdline.txt. A reboot ends qemu."""
         config, line = self.boot.read("config.txt").decode(), self.boot.read("cmdline.txt").decode().strip()
         [kernel], [initrd] = re.findall(r"^kernel=(\S+)", config, re.M), re.findall(r"^initramfs (\S+)", config, re.M)
+        # A login prompt takes the console after five seconds, and systemd then prints no more of a slow boot.
+        line += " systemd.mask=getty.target"
         files = {"-kernel": kernel, "-initrd": initrd}
         drive = f"file={self.card},format=raw,cache=unsafe"
         if self._machine == "raspi3b":
