@@ -42,6 +42,8 @@ pub struct Quorum {
     waited_ticks: u32,
     /// The leader's request to succeed it, until its last entries are flushed here.
     take_over: Option<(Message, u32)>,
+    /// A leader's term, and how far its log is known to go.
+    leader_tip: (u64, u64),
 }
 
 impl Quorum {
@@ -73,6 +75,7 @@ impl Quorum {
             is_waiting_for_card: false,
             waited_ticks: 0,
             take_over: None,
+            leader_tip: (0, 0),
         })
     }
 
@@ -111,9 +114,11 @@ impl Quorum {
     }
 
     /// Whether the leader has been heard too recently to have fenced this node or been replaced.
+    /// After an absence its heartbeats come before its entries, which may say just that.
     pub fn is_in_touch(&self) -> bool {
         self.leader().is_some()
             && !self.is_waiting_for_card
+            && (self.node.raft.term, self.applied()) >= self.leader_tip
             && (self.leading_term().is_some()
                 || self.node.raft.election_elapsed <= 2 * HEARTBEAT_TICKS)
     }
@@ -170,11 +175,18 @@ impl Quorum {
             return false;
         }
         let is_take_over = message.kind == RaftKind::TakeOver;
-        match raft_wire::message_in(message, from.0, raft.id, last_index) {
-            Some(message) if is_take_over => self.take_over = Some((message, TAKE_OVER_TICKS)),
-            // It fails for a sender that is no member, or no longer one.
-            Some(message) => _ = self.node.step(message),
-            None => {}
+        let shows_tip = matches!(message.kind, RaftKind::Heartbeat | RaftKind::Append);
+        let Some(message) = raft_wire::message_in(message, from.0, raft.id, last_index) else {
+            return true;
+        };
+        if is_take_over {
+            self.take_over = Some((message, TAKE_OVER_TICKS));
+            return true;
+        }
+        let tip = (message.term, message.commit.max(message.index + message.entries.len() as u64));
+        // It fails for a sender that is no member, or no longer one.
+        if self.node.step(message).is_ok() && shows_tip && tip.0 == self.node.raft.term {
+            self.leader_tip = self.leader_tip.max(tip);
         }
         true
     }
@@ -246,6 +258,10 @@ impl Quorum {
         self.is_waiting_for_card = !logs.is_flushed(self.last_promise);
         if !self.is_waiting_for_card {
             self.waited_ticks = 0;
+        }
+        // The library leaves this unused, and caps a heartbeat's commit at what the receiver holds.
+        for message in leaving.iter_mut().filter(|it| it.msg_type == MessageType::MsgHeartbeat) {
+            message.index = self.node.raft.raft_log.last_index();
         }
         let convert =
             |message: &Message| Some((StoreId(message.to), raft_wire::message_out(message)?));

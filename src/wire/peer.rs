@@ -138,6 +138,7 @@ pub struct RaftMessage {
     pub kind: RaftKind,
     pub term: u64,
     pub log_term: u64,
+    /// In a heartbeat, the leader's last entry.
     pub index: u64,
     pub commit: u64,
     pub commit_term: u64,

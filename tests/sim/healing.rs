@@ -8,7 +8,7 @@ use pipit::wire::records::{BatchBuilder, Producer};
 
 use crate::route::decode;
 use crate::site::{PLACE, Site};
-use crate::world::{World, seconds};
+use crate::world::{World, ms, seconds};
 use crate::{clients, logging};
 
 fn voters(site: &Site) -> Vec<usize> {
@@ -40,6 +40,28 @@ fn a_node_whose_card_fails_gives_up_its_partitions_and_takes_them_back() {
         site.wait_for("it to be fenced", |site| {
             site.agreed_image().is_some_and(|it| !it.is_live(NodeId(node as i32)))
         });
+        site.finish();
+    }
+}
+
+#[test]
+fn a_fenced_leader_that_returns_is_not_sure_of_its_old_metadata() {
+    for seed in 0..8 {
+        let mut site = Site::loaded(seed, 2 + seed as usize % 2);
+        let controller = site.controller().unwrap();
+        let node = (controller + 1) % site.world.nodes.len();
+        site.isolate(&[node]);
+        site.wait_for("it to be fenced", |site| {
+            site.world.image(controller).is_some_and(|it| !it.is_live(NodeId(node as i32)))
+        });
+        site.run_for(seconds(5));
+        let stale = site.world.image(node).cloned();
+        site.heal();
+        site.world.network_delay = ms(50);
+        site.wait_for("it to be sure", |site| {
+            site.world.feed(node, |broker, now| broker.cluster().is_surely_current(now))
+        });
+        assert!(site.world.image(node) != stale.as_ref());
         site.finish();
     }
 }
