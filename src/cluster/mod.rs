@@ -5,6 +5,7 @@
 //! copy whether or not a quorum is in reach. Records are not this module's business.
 
 mod calls;
+mod contact;
 mod controller;
 mod draft;
 mod election;

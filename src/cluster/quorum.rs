@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 use raft::eraftpb::{ConfChange, ConfChangeType, ConfState, Message, MessageType};
 use raft::{RawNode, SnapshotStatus, StateRole};
 
+use super::contact::Contact;
 use super::image::{Change, Image, Standing, Touched};
 use super::metadata_log::{MetadataLog, membership};
 use super::notes::Vote;
@@ -42,8 +43,7 @@ pub struct Quorum {
     waited_ticks: u32,
     /// The leader's request to succeed it, until its last entries are flushed here.
     take_over: Option<(Message, u32)>,
-    /// A leader's term, and how far its log is known to go.
-    leader_tip: (u64, u64),
+    contact: Contact,
 }
 
 impl Quorum {
@@ -75,7 +75,7 @@ impl Quorum {
             is_waiting_for_card: false,
             waited_ticks: 0,
             take_over: None,
-            leader_tip: (0, 0),
+            contact: Contact::default(),
         })
     }
 
@@ -113,14 +113,19 @@ impl Quorum {
         Some(StoreId(raft.leader_id)).filter(|leader| leader.0 != raft::INVALID_ID && is_recent)
     }
 
-    /// Whether the leader has been heard too recently to have fenced this node or been replaced.
-    /// After an absence its heartbeats come before its entries, which may say just that.
+    /// Whether the leader, or on the leader a majority, has been heard too recently for this node
+    /// to have been fenced.
     pub fn is_in_touch(&self) -> bool {
-        self.leader().is_some()
-            && !self.is_waiting_for_card
-            && (self.node.raft.term, self.applied()) >= self.leader_tip
-            && (self.leading_term().is_some()
-                || self.node.raft.election_elapsed <= 2 * HEARTBEAT_TICKS)
+        let raft = &self.node.raft;
+        let Some(leader) = self.leader().filter(|_| !self.is_waiting_for_card) else {
+            return false;
+        };
+        if leader.0 != raft.id {
+            return self.contact.keeps_up_with(leader, (raft.term, self.applied()));
+        }
+        let voters = self.image().members.values().filter(|member| member.is_voter);
+        let heard = voters.filter(|it| it.store == leader || self.contact.is_fresh(it.store));
+        2 * heard.count() > self.image().voters()
     }
 
     /// The term in which this node leads, if it does.
@@ -144,6 +149,7 @@ impl Quorum {
     }
 
     pub fn tick(&mut self) {
+        self.contact.tick();
         self.take_over.take_if(|(_, ticks)| {
             *ticks -= 1;
             *ticks == 0
@@ -174,19 +180,22 @@ impl Quorum {
         {
             return false;
         }
-        let is_take_over = message.kind == RaftKind::TakeOver;
-        let shows_tip = matches!(message.kind, RaftKind::Heartbeat | RaftKind::Append);
+        let kind = message.kind;
         let Some(message) = raft_wire::message_in(message, from.0, raft.id, last_index) else {
             return true;
         };
-        if is_take_over {
+        if kind == RaftKind::TakeOver {
             self.take_over = Some((message, TAKE_OVER_TICKS));
             return true;
         }
         let tip = (message.term, message.commit.max(message.index + message.entries.len() as u64));
-        // It fails for a sender that is no member, or no longer one.
-        if self.node.step(message).is_ok() && shows_tip && tip.0 == self.node.raft.term {
-            self.leader_tip = self.leader_tip.max(tip);
+        // It fails for a reply from a node that is no member, or no longer one.
+        if self.node.step(message).is_ok() && tip.0 == self.node.raft.term {
+            match kind {
+                RaftKind::Heartbeat | RaftKind::Append => self.contact.leader_heard(from, tip),
+                RaftKind::HeartbeatReply | RaftKind::AppendReply => self.contact.heard(from),
+                _ => {}
+            }
         }
         true
     }

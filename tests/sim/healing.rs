@@ -67,6 +67,28 @@ fn a_fenced_leader_that_returns_is_not_sure_of_its_old_metadata() {
 }
 
 #[test]
+fn a_node_that_is_cut_off_is_unsure_before_it_is_fenced() {
+    for seed in 0..24 {
+        let mut site = Site::loaded(seed, 3);
+        let node = seed as usize % 3;
+        if seed % 2 == 0 {
+            site.world.nodes[node].card_stalled_until = site.world.now + seconds(3);
+            site.order((node + 1) % 3, Order::Replicas { topic: PLACE.0.into(), count: 2 });
+            site.run_for(ms(200));
+        }
+        site.isolate(&[node]);
+        let end = site.world.now + seconds(5);
+        site.wait_for("the end of the cut", |site| {
+            let is_fenced = !site.world.image((node + 1) % 3).unwrap().is_live(NodeId(node as i32));
+            let is_sure = site.world.feed(node, |it, now| it.cluster().is_surely_current(now));
+            assert!(!(is_fenced && is_sure));
+            site.world.now >= end
+        });
+        site.finish();
+    }
+}
+
+#[test]
 fn a_slow_follower_leaves_the_in_sync_set_and_returns() {
     let mut site = Site::loaded(1, 4);
     let (leader, controller) = (site.leader(PLACE), site.controller().unwrap());
