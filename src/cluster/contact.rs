@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 
 use crate::wire::ids::StoreId;
 
-/// Two heartbeats.
-const FRESH_TICKS: u64 = 4;
+pub const HEARTBEAT_TICKS: usize = 2;
+/// One to one and a half seconds: five heartbeats must be lost, and writes resume within three.
+pub const ELECTION_TICKS: std::ops::Range<usize> = 10..16;
+const FRESH_TICKS: u64 = 2 * HEARTBEAT_TICKS as u64;
 /// The shortest silence in which a node can be fenced, or a leader replaced.
-const SILENCE_TICKS: u64 = 10;
+const SILENCE_TICKS: u64 = ELECTION_TICKS.start as u64;
 
 #[derive(Default)]
 pub struct Contact {

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use raft::eraftpb::{ConfChange, ConfChangeType, ConfState, Message, MessageType};
 use raft::{RawNode, SnapshotStatus, StateRole};
 
-use super::contact::Contact;
+use super::contact::{Contact, ELECTION_TICKS, HEARTBEAT_TICKS};
 use super::image::{Change, Image, Standing, Touched};
 use super::metadata_log::{MetadataLog, membership};
 use super::notes::Vote;
@@ -18,9 +18,6 @@ use crate::store::{Logs, Ticket};
 use crate::wire::ids::StoreId;
 use crate::wire::peer::{RaftKind, RaftMessage, Snapshot, encode};
 
-const HEARTBEAT_TICKS: usize = 2;
-/// One to one and a half seconds: five heartbeats must be lost, and writes resume within three.
-const ELECTION_TICKS: std::ops::Range<usize> = 10..16;
 const MESSAGE_BYTES_MAX: u64 = 256 << 10;
 /// Replies held for a stalled card. Raft repeats whatever is dropped past this.
 const HELD_MAX: usize = 256;
