@@ -1,6 +1,7 @@
 """Apache Kafka's own tools change and describe a cluster. Each call starts a JVM, so there are few."""
 
 import json
+import random
 import re
 import subprocess
 
@@ -13,11 +14,11 @@ from system.cluster.traffic import checked_traffic
 from system.records import generate_records
 
 
-def tool(name, node, *arguments):
+def tool(name, node, *arguments, exit_code=0):
     java = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", KAFKA_CLASSPATH, f"org.apache.kafka.tools.{name}"]
     command = [*java, "--bootstrap-server", node.address, *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
-    assert result.returncode == 0, result.stdout + result.stderr
+    assert result.returncode == exit_code, result.stdout + result.stderr
     return result.stdout
 
 
@@ -47,6 +48,27 @@ def test_topics_reassign_and_leader_election(site, topic, tmp_path):
         printed = tool("LeaderElectionCommand", node, "--election-type", "preferred", "--topic", topic, "--partition", 1)
         assert re.search("Successfully completed|already elected", printed)
         wait_for("the preferred leader", lambda: partitions()[1].leader == wanted[1][0])
+
+
+def test_a_move_is_generated_and_called_off(site, topic, tmp_path):
+    # At this rate the copy would outlast the test.
+    site.settings["cluster.copy_rate"] = "64 KiB"
+    node = site.grow(3)[0]
+    create_topic(node.address, topic, partitions=1, replicas=1)
+    stock.write(node.address, topic, [(b"camera", random.randbytes(4096)) for _ in range(4096)])
+    before = metadata(node.address).topics[topic][0].replicas
+    target = min({101, 102, 103} - set(before))
+
+    reassign = "reassign.ReassignPartitionsCommand"
+    plan = tmp_path / "plan.json"
+    plan.write_text(json.dumps({"version": 1, "topics": [{"topic": topic}]}))
+    printed = tool(reassign, node, "--generate", "--topics-to-move-json-file", plan, "--broker-list", target)
+    plan.write_text(printed.strip().splitlines()[-1])
+    tool(reassign, node, "--execute", "--reassignment-json-file", plan)
+    assert f"adding: {target}" in tool(reassign, node, "--list")
+    assert "Successfully cancelled" in tool(reassign, node, "--cancel", "--reassignment-json-file", plan)
+    wait_for("the old replicas", lambda: metadata(node.address).topics[topic][0].replicas == before)
+    assert "cluster.copy_rate" in tool(reassign, node, "--execute", "--throttle", 100000, "--reassignment-json-file", plan, exit_code=1)
 
 
 def test_metadata_quorum(site):
