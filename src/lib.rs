@@ -20,4 +20,6 @@ pub mod runtime;
 #[doc(hidden)]
 pub mod store;
 #[doc(hidden)]
+pub mod txn;
+#[doc(hidden)]
 pub mod wire;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Broker;
+use super::markers::Sender;
 use crate::group::WriteId;
 use crate::wire::ids::LogId;
 use crate::wire::kafka::{ErrorCode, ReplyTo};
@@ -13,6 +14,8 @@ pub enum Writer {
     Coordinator(WriteId),
     /// A request, and the place of the partition in it.
     Producer(ReplyTo, u32),
+    /// With the producer id, and whether it commits.
+    Marker(Sender, i64, bool),
 }
 
 /// Bounded by the connections' requests in flight, and by the coordinators' own limits.
@@ -71,7 +74,10 @@ impl Broker {
     fn end_wait(&mut self, log: LogId, writer: Writer, result: Result<(), ErrorCode>) {
         match writer {
             Writer::Producer(to, place) => self.produce_settled(to, place, log, result),
-            Writer::Coordinator(id) => self.group_write_settled(log, id, result),
+            Writer::Coordinator(id) => self.coordinator_write_settled(log, id, result),
+            Writer::Marker(sender, producer_id, commits) => {
+                self.marker_settled(log, (sender, producer_id, commits), result)
+            }
         }
     }
 }

@@ -53,6 +53,8 @@ fn shown(settings: &BrokerSettings) -> Vec<Shown> {
     let own = [
         ("auto.create.topics.enable", switch, settings.auto_create.to_string()),
         ("delete.topic.enable", switch, "true".to_owned()),
+        ("group.consumer.heartbeat.interval.ms", int, ms(groups.consumer_heartbeat_interval)),
+        ("group.consumer.session.timeout.ms", int, ms(groups.consumer_session_timeout)),
         ("group.initial.rebalance.delay.ms", int, ms(groups.initial_rebalance_delay)),
         ("group.max.session.timeout.ms", int, ms(groups.max_session_timeout)),
         ("group.max.size", int, groups.max_members_per_group.to_string()),
@@ -60,6 +62,8 @@ fn shown(settings: &BrokerSettings) -> Vec<Shown> {
         ("log.dirs", 7, settings.data_dir.clone()),
         ("log.segment.bytes", int, settings.segment_bytes.to_string()),
         ("offset.metadata.max.bytes", int, groups.max_offset_metadata_bytes.to_string()),
+        ("offsets.retention.minutes", int, (groups.offsets_retention.as_secs() / 60).to_string()),
+        ("transaction.max.timeout.ms", int, ms(crate::txn::MAX_TIMEOUT)),
     ];
     let of_topics = TOPIC_DEFAULTS.iter().filter_map(|&(name, of_topic)| {
         let setting = Setting::find(of_topic)?;

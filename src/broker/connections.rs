@@ -115,11 +115,20 @@ impl Connections {
 
     /// Takes back the request that was just admitted, to be offered again after `resume_all`.
     pub fn hold_back(&mut self, to: ReplyTo) {
+        self.take_back(to);
+        self.resume_later([to.connection]);
+    }
+
+    /// The same, for a request that also waits for `resume_later`.
+    pub fn take_back(&mut self, to: ReplyTo) {
         if let Some(connection) = self.open.get_mut(&to.connection) {
             connection.slots.pop_back();
             connection.blocker = None;
-            self.held_back.insert(to.connection);
         }
+    }
+
+    pub fn resume_later(&mut self, ids: impl IntoIterator<Item = u64>) {
+        self.held_back.extend(ids.into_iter().filter(|id| self.open.contains_key(id)));
     }
 
     pub fn resume_all(&mut self) {

@@ -1,44 +1,29 @@
-//! Ties the group coordinator to the offsets topic: FindCoordinator, loading a partition on
-//! becoming its leader, and writing what the coordinator decides.
+//! Ties the coordinators of groups and of transactions to their topics: FindCoordinator, handing
+//! them requests, and writing what they decide.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Broker;
+use super::admissions::Entrant;
 use super::commit_waits::Writer;
-use super::jobs::{Reader, Task};
+use super::errands::Purpose;
+use super::loading::Kind;
 use super::metadata::AUTO_CREATE_TIMEOUT;
+use super::{Broker, Offer};
 use crate::cluster::Image;
-use crate::group::{self, OFFSETS_TOPIC, Output, WriteId};
-use crate::store::{Chunk, Found, Read, ReadError, Wanted};
-use crate::wire::batch::{Batch, batches};
+use crate::group::{self, Groups, WriteId};
+use crate::txn::{self, Transactions};
+use crate::wire::batch::Batch;
 use crate::wire::ids::{LogId, TopicId};
 use crate::wire::kafka::*;
-use crate::wire::records::records;
+use crate::wire::peer::Errand;
 
-/// Enough to give each broker of a usual site one. The number can never change afterwards.
-pub const OFFSETS_PARTITIONS: u32 = 3;
-/// Small segments, so that little is left uncompacted to replay.
-pub const OFFSETS_SETTINGS: [(&str, &str); 2] =
-    [("cleanup.policy", "compact"), ("segment.bytes", "262144")];
+/// Small segments and short-lived tombstones and markers, so that little is left to replay.
+pub const INTERNAL_SETTINGS: [(&str, &str); 3] =
+    [("cleanup.policy", "compact"), ("delete.retention.ms", "600000"), ("segment.bytes", "262144")];
 /// Longer than it takes to drop a slow follower, so only a write with no way forward runs out.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(15);
-const LOAD_BYTES: usize = 256 << 10;
-const RETRY_AFTER: Duration = Duration::from_millis(500);
-const GROUP_KEY: i8 = 0;
-
-/// The partitions of the offsets topic that this node leads.
-pub type Coordinated = BTreeMap<i32, Load>;
-
-pub struct Load {
-    log: LogId,
-    epoch: i32,
-    /// The next offset to replay, until the partition is active.
-    next: Option<i64>,
-    is_reading: bool,
-    /// After a read that failed.
-    pub retry_at: Option<Duration>,
-}
+const FIRST_VERSION_WITH_ABORTABLE: i16 = 4;
+const FIRST_VERSION_TO_ADD_ITSELF: i16 = 5;
 
 impl group::Topics for Image {
     fn find(&self, name: &str) -> Option<(Uuid, i32)> {
@@ -48,6 +33,14 @@ impl group::Topics for Image {
     fn name_of(&self, id: &Uuid) -> Option<&str> {
         self.topic(TopicId(*id)).map(|topic| &*topic.name)
     }
+
+    fn names(&self) -> Vec<&str> {
+        self.topics().map(|(_, topic)| &*topic.name).collect()
+    }
+}
+
+fn kind_of(request: &FindCoordinatorRequest<'_>) -> Option<Kind> {
+    [Kind::Groups, Kind::Transactions].get(usize::try_from(request.key_type).ok()?).copied()
 }
 
 impl Broker {
@@ -57,9 +50,10 @@ impl Broker {
         request: &FindCoordinatorRequest<'_>,
         body: &[u8],
     ) {
-        let is_missing = request.key_type == GROUP_KEY && self.log_named(OFFSETS_TOPIC, 0).is_err();
-        let creation = (is_missing && self.cluster.controller_node().is_some())
-            .then(|| Ok(self.default_topic(OFFSETS_TOPIC)));
+        let missing = kind_of(request).filter(|kind| {
+            self.log_named(kind.topic(), 0).is_err() && self.cluster.controller_node().is_some()
+        });
+        let creation = missing.map(|kind| Ok(self.default_topic(kind.topic())));
         self.call_controller(
             ApiKey::FindCoordinator,
             to,
@@ -69,48 +63,35 @@ impl Broker {
         );
     }
 
+    /// The log that holds a group or a transactional id.
+    fn log_of(&self, kind: Kind, key: &str) -> Option<LogId> {
+        let (topic, found) = self.cluster.image()?.topic_named(kind.topic())?;
+        Some(LogId { topic, partition: group::partition_for(key, found.partitions.len() as i32) })
+    }
+
     pub(super) fn answer_find_coordinator(
         &mut self,
         to: ReplyTo,
         request: &FindCoordinatorRequest<'_>,
     ) {
         let keys = if to.version < 4 { &[request.key][..] } else { &request.coordinator_keys };
-        let locate = |group: &str| {
-            let (id, topic) = self.cluster.image()?.topic_named(OFFSETS_TOPIC)?;
-            let partition = group::partition_for(group, topic.partitions.len() as i32);
-            let node =
-                self.serving_node(LogId { topic: id, partition }, topic.partition(partition)?)?;
+        let locate = |key: &&str| {
+            let log = self.log_of(kind_of(request)?, key)?;
+            let node = self.serving_node(log, self.cluster.image()?.partition(log)?)?;
             Some((node.0, self.address_of(to, node)?))
         };
-        let found: Vec<_> =
-            keys.iter().map(|key| locate(key).filter(|_| request.key_type == GROUP_KEY)).collect();
-        let coordinators = keys.iter().zip(&found).map(|(key, found)| {
-            let (error_code, message) = match found {
-                Some((node_id, (host, port))) => {
-                    return FoundCoordinator {
-                        key,
-                        node_id: *node_id,
-                        host,
-                        port: *port,
-                        ..Default::default()
-                    };
-                }
-                None if request.key_type == GROUP_KEY => (
-                    ErrorCode::COORDINATOR_NOT_AVAILABLE,
-                    "the group's coordinator is not available",
-                ),
-                None => (
-                    ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
-                    "pipit does not support transactions",
-                ),
-            };
-            FoundCoordinator {
-                key,
-                node_id: -1,
-                host: "",
-                port: -1,
-                error_code,
-                error_message: Some(message.into()),
+        let found: Vec<_> = keys.iter().map(locate).collect();
+        let (error_code, message) = match kind_of(request) {
+            Some(_) => (ErrorCode::COORDINATOR_NOT_AVAILABLE, "the coordinator is not available"),
+            None => (ErrorCode::INVALID_REQUEST, "pipit coordinates only groups and transactions"),
+        };
+        let coordinators = keys.iter().zip(&found).map(|(key, found)| match found {
+            &Some((node_id, (ref host, port))) => {
+                FoundCoordinator { key, node_id, host, port, ..Default::default() }
+            }
+            None => {
+                let error_message = Some(message.into());
+                FoundCoordinator { key, node_id: -1, host: "", port: -1, error_code, error_message }
             }
         });
         let mut response =
@@ -130,162 +111,173 @@ impl Broker {
         self.connections.reply(to, &response);
     }
 
-    pub(super) fn group_request(
+    /// Lets `work` hand a request to the coordinators. `None` if its connection is gone.
+    pub(super) fn coordinate<T>(
+        &mut self,
+        to: ReplyTo,
+        work: impl FnOnce(&mut group::Context<'_>, &mut Groups, &mut Transactions) -> T,
+    ) -> Option<T> {
+        let mut context = group::Context {
+            clock: self.clock,
+            rng: &mut self.rng,
+            topics: self.cluster.image()?,
+            client_address: self.connections.get(to.connection)?.remote,
+            surely_current: self.cluster.is_surely_current(self.clock.now),
+        };
+        let result = work(&mut context, &mut self.groups, &mut self.transactions);
+        // At once, so that no marker gets between a write and the check that let it in.
+        self.take_group_outputs();
+        Some(result)
+    }
+
+    pub(super) fn coordinator_request(
         &mut self,
         to: ReplyTo,
         header: &RequestHeader<'_>,
         body: &[u8],
     ) -> Result<(), Malformed> {
-        let Some((image, connection)) =
-            self.cluster.image().zip(self.connections.get(to.connection))
-        else {
-            return Ok(());
-        };
-        let surely_current = self.cluster.is_surely_current(self.clock.now);
-        let mut context = group::Context {
-            clock: self.clock,
-            rng: &mut self.rng,
-            topics: image,
-            client_address: connection.remote,
-            surely_current,
-        };
-        self.groups.handle(&mut context, header, body, to)
-    }
-
-    /// Starts or ends this node's work as coordinator, if `log` belongs to the offsets topic.
-    pub(super) fn review_coordination(&mut self, log: LogId) {
-        let epoch = self.replicas.leader(log).map(|leader| leader.epoch);
-        let held = self
-            .coordinated
-            .get(&log.partition)
-            .filter(|load| load.log == log)
-            .map(|load| load.epoch);
-        if held != epoch
-            && (held.is_some() || self.log_named(OFFSETS_TOPIC, log.partition) == Ok(log))
+        if let (ApiKey::EndTxn, Some(image)) = (header.api_key, self.cluster.image())
+            && self.transactions.is_late(image, &header.body(body)?, to)
         {
-            self.groups.resign(log.partition);
-            self.coordinated.remove(&log.partition);
-            if let Some(epoch) = epoch {
-                self.groups.begin_loading(log.partition);
-                self.coordinated.insert(
-                    log.partition,
-                    Load { log, epoch, next: Some(0), is_reading: false, retry_at: None },
-                );
-            }
+            // If anyone is still there, it asks again on a new connection.
+            self.connections.close(to.connection);
         }
+        let handled = self.coordinate(to, |context, groups, transactions| {
+            if Groups::serves(header.api_key) {
+                groups.handle(context, header, body, to)
+            } else {
+                transactions.handle(context, header, body, to)
+            }
+        });
+        handled.unwrap_or(Ok(()))
     }
 
-    /// A partition is active once it is replayed to its end and all of that is replicated.
-    fn load_groups(&mut self, partition: i32) {
-        while let Some(load) = self.coordinated.get_mut(&partition).filter(|load| !load.is_reading)
-        {
-            load.retry_at.take_if(|at| *at <= self.clock.now);
-            let next = load.next.filter(|_| load.retry_at.is_none());
-            let Some((next, log)) = next.zip(self.logs.get(load.log)) else { return };
-            let summary = &log.summary;
-            let next = *load.next.insert(next.max(summary.start));
-            if next >= summary.end {
-                load.next = None;
-                return self.groups.finish_loading(partition, self.clock.now);
-            }
-            match log.find(load.log, Wanted::range(next, summary.watermark, LOAD_BYTES)) {
-                Found::Damaged { .. } => return,
-                Found::Memory(pieces) if pieces.is_empty() => return,
-                Found::Memory(pieces) => {
-                    pieces.iter().for_each(|piece| self.replay(partition, piece))
-                }
-                Found::Disk(read) => {
-                    load.is_reading = true;
-                    self.start(Task::Read(Reader::Coordinator, read));
-                }
-            }
-        }
-    }
-
-    fn replay(&mut self, partition: i32, bytes: &[u8]) {
-        let mut scratch = Vec::new();
-        for batch in batches(bytes) {
-            for record in records(batch, &mut scratch).into_iter().flatten().flatten() {
-                self.groups.load(partition, record.key.unwrap_or_default(), record.value);
-            }
-            self.coordinated
-                .entry(partition)
-                .and_modify(|load| load.next = Some(batch.end_offset()));
-        }
-    }
-
-    pub(super) fn coordinator_read_done(&mut self, read: &Read, result: Result<Chunk, ReadError>) {
-        let is_current = self.logs.accept(read, result.as_ref().ok());
-        let is_awaited =
-            |load: &&mut Load| load.log == read.log && load.next == Some(read.wanted.offset);
-        let Some(load) = self.coordinated.get_mut(&read.log.partition).filter(is_awaited) else {
-            return;
+    pub(super) fn commit_in_transaction(
+        &mut self,
+        to: ReplyTo,
+        request: &TxnOffsetCommitRequest<'_>,
+    ) -> Offer {
+        let entrant = Entrant {
+            transactional_id: request.transactional_id,
+            producer: (request.producer_id, request.producer_epoch),
+            adds: to.version >= FIRST_VERSION_TO_ADD_ITSELF,
         };
-        load.is_reading = false;
-        match result {
-            _ if !is_current => {}
-            Ok(chunk) => self.replay(read.log.partition, &chunk.batches),
-            Err(_) => load.retry_at = Some(self.clock.now + RETRY_AFTER),
+        let log = self.log_of(Kind::Groups, request.group_id);
+        if self.awaits_admission(to, log.map(|log| (log, entrant))) {
+            return Offer::Wait;
+        }
+        let admitted = match log.filter(|&log| self.writable(log).is_ok()) {
+            Some(log) => self.take_admission(to, log, entrant.producer),
+            None => Err(ErrorCode::NOT_COORDINATOR),
+        };
+        let admitted = admitted.map_err(|code| match code {
+            ErrorCode::NOT_COORDINATOR => code,
+            ErrorCode::TRANSACTION_ABORTABLE if to.version < FIRST_VERSION_WITH_ABORTABLE => {
+                ErrorCode::INVALID_TXN_STATE
+            }
+            _ if code.is_retriable() => ErrorCode::COORDINATOR_LOAD_IN_PROGRESS,
+            _ => code,
+        });
+        self.coordinate(to, |context, groups, _| {
+            groups.commit_in_transaction(context, request, admitted, to)
+        });
+        Offer::Taken
+    }
+
+    pub(super) fn poll_coordinators(&mut self) {
+        self.poll_loading();
+        self.groups.handle_timeout(self.clock);
+        self.take_group_outputs();
+        self.transactions.poll(self.clock, &mut self.rng);
+        while let Some(output) = self.transactions.poll_output() {
+            match output {
+                txn::Output::Reply(to, frame) => self.connections.reply_frame(to, frame),
+                txn::Output::Verdict(asker, code, epoch) => self.answer_errand(asker, code, epoch),
+                txn::Output::Write { partition, id, batch } => {
+                    self.write_for(Kind::Transactions, partition, id, &batch)
+                }
+                txn::Output::Mark { partition, id, place, marker } => {
+                    let purpose = Purpose::Marker(partition, id);
+                    self.errands.start(purpose, place, Errand::Mark(marker), None)
+                }
+            }
         }
     }
 
-    pub(super) fn poll_groups(&mut self) {
-        let loading: Vec<i32> = self
-            .coordinated
-            .iter()
-            .filter(|(_, load)| load.next.is_some())
-            .map(|(&partition, _)| partition)
-            .collect();
-        loading.into_iter().for_each(|partition| self.load_groups(partition));
-        if self.groups.next_deadline().is_some_and(|deadline| deadline <= self.clock.now) {
-            self.groups.handle_timeout(self.clock);
-        }
+    fn take_group_outputs(&mut self) {
         while let Some(output) = self.groups.poll_output() {
             match output {
-                Output::Reply(to, frame) => self.connections.reply_frame(to, frame),
-                Output::Write { partition, id, batch } => {
-                    self.write_for_group(partition, id, &batch)
+                group::Output::Reply(to, frame) => self.connections.reply_frame(to, frame),
+                group::Output::Write { partition, id, batch } => {
+                    self.write_for(Kind::Groups, partition, id, &batch)
                 }
             }
         }
     }
 
-    fn write_for_group(&mut self, partition: i32, id: WriteId, batch: &[u8]) {
-        let Some((log, batch)) =
-            self.coordinated.get(&partition).map(|load| load.log).zip(Batch::first(batch).ok())
-        else {
-            return;
-        };
-        match self.writable(log).map(|(leader, _)| (leader.epoch, leader.has_min_in_sync())) {
-            Ok((epoch, true)) => {
-                self.logs.append(log, batch, epoch);
-                self.replicas.appended(self.clock.now, log, batch.size());
-                let end = self.logs.open(log).summary.end;
-                self.commit_waits.add(
-                    log,
-                    end,
-                    Writer::Coordinator(id),
-                    self.clock.now + WRITE_TIMEOUT,
-                );
-            }
-            Ok(_) => self.group_write_settled(log, id, Err(ErrorCode::NOT_ENOUGH_REPLICAS)),
-            Err(code) => self.group_write_settled(log, id, Err(code)),
+    fn write_for(&mut self, kind: Kind, partition: i32, id: WriteId, batch: &[u8]) {
+        if let Some(log) = self.coordinated.get(&(kind, partition)).map(|load| load.log)
+            && let Err(code) = self.write_own(log, batch, Writer::Coordinator(id))
+        {
+            self.coordinator_write_settled(log, id, Err(code));
         }
     }
 
-    pub(super) fn group_write_settled(
+    /// Appends a batch that this node has made. `writer` hears when it is replicated.
+    pub(super) fn write_own(
+        &mut self,
+        log: LogId,
+        batch: &[u8],
+        writer: Writer,
+    ) -> Result<(), ErrorCode> {
+        let batch = Batch::first(batch).map_err(|_| ErrorCode::RECORD_LIST_TOO_LARGE)?;
+        let (leader, _) = self.writable(log)?;
+        if !leader.has_min_in_sync() {
+            return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
+        }
+        self.logs.append(log, batch, leader.epoch);
+        self.replicas.appended(self.clock.now, log, batch.size());
+        let end = self.logs.open(log).summary.end;
+        self.commit_waits.add(log, end, writer, self.clock.now + WRITE_TIMEOUT);
+        Ok(())
+    }
+
+    pub(super) fn coordinator_write_settled(
         &mut self,
         log: LogId,
         id: WriteId,
         result: Result<(), ErrorCode>,
     ) {
-        self.groups.written(self.clock, log.partition, id, result);
+        let Some(kind) = self.coordinated_with(log) else { return };
+        let is_held = match kind {
+            Kind::Groups => {
+                self.groups.written(self.clock, log.partition, id, result);
+                self.groups.holds(log.partition)
+            }
+            Kind::Transactions => {
+                self.transactions.written(self.clock.now, log.partition, id, result);
+                self.transactions.holds(log.partition)
+            }
+        };
         // After a failed write the coordinator no longer knows what the log holds.
-        if !self.groups.holds(log.partition)
-            && let Some(load) = self.coordinated.remove(&log.partition)
-        {
-            self.review_coordination(load.log);
-            self.wants_poll = true;
+        if !is_held {
+            self.reload(kind, log);
+        }
+    }
+
+    /// `commits` is an error if the marker may or may not have been replicated.
+    pub(super) fn tell_groups_of_marker(
+        &mut self,
+        log: LogId,
+        producer_id: i64,
+        commits: Result<bool, ErrorCode>,
+    ) {
+        match (self.coordinated_with(log), commits) {
+            (Some(Kind::Groups), Ok(commits)) => {
+                self.groups.end_transaction(log.partition, producer_id, commits)
+            }
+            (Some(Kind::Groups), Err(_)) => self.reload(Kind::Groups, log),
+            _ => {}
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Fetch, with long polling. Consumers see only records below the watermark.
+//! Fetch, with long polling. Consumers see only records below the watermark, or with
+//! `read_committed` below the stable offset.
 //!
 //! A fetch goes through its partitions in order, each taking from what is left of the byte limit,
 //! and pauses where one needs the card. If it gathers too little it holds no records while it
@@ -25,7 +26,6 @@ const REPLY_BYTES_MAX: usize = 2 << 20;
 const FIRST_VERSION_WITH_BATCHES: i16 = 4;
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
 const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 6;
-const READ_COMMITTED: i8 = 1;
 const NO_SESSION: i32 = -1;
 const NEW_SESSION: i32 = 0;
 
@@ -75,6 +75,8 @@ pub struct Part {
     pub asked: FetchPartition,
     pub answer: FetchPartitionResponse<'static>,
     pub pieces: Vec<Bytes>,
+    /// Where the records that this consumer may see end.
+    pub until: i64,
 }
 
 impl Part {
@@ -83,7 +85,8 @@ impl Part {
         log: Result<LogId, ErrorCode>,
         asked: FetchPartition,
     ) -> Self {
-        Self { topic, log, asked, answer: FetchPartitionResponse::default(), pieces: Vec::new() }
+        let (answer, pieces, until) = Default::default();
+        Self { topic, log, asked, answer, pieces, until }
     }
 }
 
@@ -138,8 +141,9 @@ impl Fetch {
         // Old messages do not say where a thinned batch ends, so one must be at or past the offset.
         let is_seen = |batch: Batch<'_>| {
             self.to.version >= FIRST_VERSION_WITH_BATCHES
-                || batch.base_offset() >= part.asked.fetch_offset
-                || batch.record_count() > batch.last_offset_delta()
+                || !batch.is_control()
+                    && (batch.base_offset() >= part.asked.fetch_offset
+                        || batch.record_count() > batch.last_offset_delta())
         };
         let has_record =
             |piece: &Bytes| batches(piece).any(|batch| batch.record_count() > 0 && is_seen(batch));
@@ -147,16 +151,21 @@ impl Fetch {
         pass.bytes += bytes;
         pass.reached = Some((reached, pass.reached.map_or(0, |(_, before)| before) + bytes));
         part.pieces.extend(pieces);
-        if reached >= part.answer.high_watermark || pass.has_record && reached < source_end {
+        if reached >= part.until || pass.has_record && reached < source_end {
             self.end_part();
         }
     }
 
     fn end_part(&mut self) {
-        let part = &self.parts[self.pass.next_part];
+        let part = &mut self.parts[self.pass.next_part];
         let reached =
             self.pass.reached.take().map_or(part.asked.fetch_offset, |(offset, _)| offset);
-        self.pass.is_conclusive |= reached < part.answer.high_watermark;
+        self.pass.is_conclusive |= reached < part.until;
+        if let Some(aborted) = &mut part.answer.aborted_transactions {
+            aborted.retain(|it| it.first_offset < reached && !part.pieces.is_empty());
+            aborted.sort_unstable_by_key(|it| it.first_offset);
+            aborted.shrink_to_fit();
+        }
         self.pass.next_part += 1;
     }
 
@@ -261,7 +270,7 @@ impl Broker {
         while let Some(part) = fetch.parts.get_mut(fetch.pass.next_part) {
             let room = fetch.max_bytes.saturating_sub(fetch.pass.bytes);
             let is_first = !fetch.pass.has_record && fetch.pass.bytes < REPLY_BYTES_MAX;
-            match self.look(part, fetch.pass.reached, room, is_first) {
+            match self.look(part, fetch.is_read_committed, fetch.pass.reached, room, is_first) {
                 Ok(Found::Memory(pieces)) => fetch.take(pieces, i64::MIN),
                 Ok(Found::Damaged { .. }) => fetch.fail(ErrorCode::KAFKA_STORAGE_ERROR, None),
                 Ok(Found::Disk(read)) => {
@@ -296,6 +305,7 @@ impl Broker {
     fn look(
         &self,
         part: &mut Part,
+        is_read_committed: bool,
         reached: Option<(i64, usize)>,
         room: usize,
         is_first: bool,
@@ -311,9 +321,18 @@ impl Broker {
         if !(summary.start..=summary.end).contains(&offset) {
             return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
         }
-        let answer = &mut part.answer;
-        (answer.high_watermark, answer.last_stable_offset) = (summary.watermark, summary.watermark);
-        answer.log_start_offset = summary.start;
+        // Once for the part: the aborted list must fit every record that is read after it.
+        if reached.is_none() {
+            let answer = &mut part.answer;
+            (answer.high_watermark, answer.last_stable_offset) =
+                (summary.watermark, summary.stable());
+            answer.log_start_offset = summary.start;
+            part.until = if is_read_committed { summary.stable() } else { summary.watermark };
+            let aborted = summary.transactions.aborted_from(offset).iter().map(|span| {
+                AbortedTransaction { producer_id: span.producer_id, first_offset: span.first }
+            });
+            answer.aborted_transactions = is_read_committed.then(|| aborted.collect());
+        }
         let max_bytes =
             room.min((part.asked.partition_max_bytes.max(0) as usize).saturating_sub(taken_bytes));
         // What is left of a nearly full reply is not worth a visit to the card.
@@ -323,7 +342,7 @@ impl Broker {
                 id,
                 Wanted {
                     at_least_one: is_first,
-                    ..Wanted::range(offset, summary.watermark, max_bytes)
+                    ..Wanted::range(offset, part.until.min(summary.watermark), max_bytes)
                 },
             ) {
                 Found::Disk(_) if is_full => Found::Memory(Vec::new()),
@@ -386,7 +405,7 @@ impl Broker {
             let partitions = parts.iter().map(|part| FetchPartitionResponse {
                 partition_index: part.asked.partition,
                 aborted_transactions: match part.answer.error_code {
-                    ErrorCode::NONE => fetch.is_read_committed.then(Vec::new),
+                    ErrorCode::NONE => part.answer.aborted_transactions.clone(),
                     ErrorCode::UNKNOWN_TOPIC_OR_PARTITION | ErrorCode::UNKNOWN_TOPIC_ID => {
                         Some(Vec::new())
                     }

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Broker;
-use super::coordinator::{OFFSETS_PARTITIONS, OFFSETS_SETTINGS};
+use super::coordinator::INTERNAL_SETTINGS;
 use super::strays::Strays;
 use crate::cluster::{Image, Partition, Topic, check_name};
-use crate::group::OFFSETS_TOPIC;
+use crate::group;
 use crate::wire::ids::{LogId, NodeId, TopicId};
 use crate::wire::kafka::*;
 use crate::wire::peer::{self, Outcome};
@@ -66,7 +66,7 @@ impl Broker {
     /// The request that makes a topic with every default.
     pub(super) fn default_topic(&mut self, name: &str) -> peer::Request {
         let (partitions, settings) = match name {
-            OFFSETS_TOPIC => (Some(OFFSETS_PARTITIONS), &OFFSETS_SETTINGS[..]),
+            _ if is_internal(name) => (Some(group::PARTITIONS as u32), &INTERNAL_SETTINGS[..]),
             _ => (self.settings.default_partitions, &[][..]),
         };
         peer::Request::CreateTopic(Box::new(peer::NewTopic {

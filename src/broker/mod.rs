@@ -6,20 +6,25 @@
 
 mod access;
 mod addresses;
+mod admissions;
 mod commit_waits;
 mod configs;
 mod connections;
 mod coordinator;
 mod deletions;
+mod errands;
 mod fetch;
 mod forwarding;
 mod jobs;
+mod loading;
 mod manage;
+mod markers;
 mod metadata;
 mod moves;
 mod offsets;
 mod partitions;
 mod produce;
+mod producers;
 mod sessions;
 mod strays;
 mod topics;
@@ -39,10 +44,11 @@ use crate::replica::{self, Replicas};
 use crate::store::{
     Chunk, Command, Event, Logs, Pool, Read, ReadError, Recovered, StoreSettings, Trouble,
 };
+use crate::txn::{self, Transactions};
 use crate::wire::kafka::{
     ApiKey, BadRequest, DescribeQuorumRequest, ReplyTo, RequestHeader, write_api_versions,
 };
-use crate::wire::peer::{Endpoints, Request};
+use crate::wire::peer::{Endpoints, Message, Request};
 
 /// Spare buffers go back to the system when the node has had no records to move for this long.
 const TRIM_AFTER: Duration = Duration::from_secs(10);
@@ -60,6 +66,7 @@ pub struct BrokerSettings {
     pub default_partitions: Option<u32>,
     pub cluster: ClusterSettings,
     pub groups: group::Settings,
+    pub transactions: txn::Settings,
     pub replicas: replica::Settings,
 }
 
@@ -71,7 +78,11 @@ pub struct Broker {
     cluster: Cluster,
     replicas: Replicas,
     groups: Groups,
-    coordinated: coordinator::Coordinated,
+    transactions: Transactions,
+    coordinated: loading::Coordinated,
+    admissions: admissions::Admissions,
+    errands: errands::Errands,
+    markers: markers::Markers,
     connections: connections::Connections,
     commit_waits: commit_waits::CommitWaits,
     produces: produce::Produces,
@@ -129,6 +140,7 @@ impl Default for BrokerSettings {
             default_partitions: None,
             cluster: ClusterSettings::default(),
             groups: group::Settings::default(),
+            transactions: txn::Settings::default(),
             replicas: replica::Settings::default(),
         }
     }
@@ -161,14 +173,17 @@ impl Broker {
         )?;
         Ok(Self {
             groups: Groups::new(settings.groups),
+            transactions: Transactions::new(settings.transactions),
             replicas: Replicas::new(settings.replicas, &logs),
             settings,
             clock,
             rng,
             logs,
             cluster,
-
             coordinated: BTreeMap::new(),
+            admissions: Default::default(),
+            errands: Default::default(),
+            markers: Default::default(),
             connections: connections::Connections::new(pool),
             commit_waits: Default::default(),
             produces: Default::default(),
@@ -278,19 +293,33 @@ impl Broker {
             }
             ApiKey::Manage => self.manage(to, &header.body(body)?, body),
             ApiKey::FindCoordinator => self.find_coordinator(to, &header.body(body)?, body),
-            api if Groups::serves(api) => self.group_request(to, &header, body)?,
+            ApiKey::TxnOffsetCommit => {
+                return Ok(self.commit_in_transaction(to, &header.body(body)?));
+            }
+            ApiKey::WriteTxnMarkers => self.write_markers(to, &header.body(body)?, body)?,
+            ApiKey::DescribeProducers => self.describe_producers(to, &header.body(body)?),
+            api if Groups::serves(api) || Transactions::serves(api) => {
+                self.coordinator_request(to, &header, body)?
+            }
             api => return Err(BadRequest::UnknownApi(api as i16)),
         }
         Ok(Offer::Taken)
     }
 
     pub fn peer_frame(&mut self, link: LinkId, frame: &[u8]) {
-        let (now, replicas) = (self.clock.now, &mut self.replicas);
+        let (now, replicas, mut errands) = (self.clock.now, &mut self.replicas, Vec::new());
         self.cluster.frame_received(now, link, frame, &mut self.logs, |cluster, logs, message| {
-            replicate(now, cluster, logs, |context| {
-                replicas.message_received(context, link, message)
-            });
+            match message {
+                Message::Replica(message) => replicate(now, cluster, logs, |context| {
+                    replicas.message_received(context, link, message)
+                }),
+                Message::Transaction(message) if !cluster.links.is_outdated(link) => {
+                    errands.push(message)
+                }
+                _ => {}
+            }
         });
+        errands.into_iter().for_each(|message| self.transaction_message(Some(link), message));
     }
 
     pub fn store_event(&mut self, event: Event) {
@@ -356,7 +385,9 @@ impl Broker {
                 self.fetches.stir(log);
             }
             self.expire_waits();
-            self.poll_groups();
+            self.poll_coordinators();
+            self.look_for_hanging();
+            self.poll_errands();
             self.poll_replicas();
             self.wants_poll |= !self.replicas.changed.is_empty();
         }
@@ -384,6 +415,12 @@ impl Broker {
         if self.cluster.view().is_none() && touched.everything {
             self.replicas.resign(&self.logs);
             self.connections.close_all();
+        }
+        if peers_changed || touched.everything || !touched.logs.is_empty() {
+            self.errands.stir();
+        }
+        if touched.everything || !touched.logs.is_empty() {
+            self.groups.topics_changed();
         }
         let doubt = self.cluster.take_doubt(&mut self.logs);
         replicate(self.clock.now, &mut self.cluster, &mut self.logs, |context| {
@@ -425,6 +462,9 @@ impl Broker {
             self.cluster.next_deadline(),
             self.replicas.next_deadline(),
             self.groups.next_deadline(),
+            self.transactions.next_deadline(),
+            self.errands.due,
+            Some(self.markers.probe_at),
             self.fetches.next_deadline(),
             self.commit_waits.earliest,
             self.deletions.values().map(|deletion| deletion.deadline).min(),

@@ -14,6 +14,7 @@ const FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
 /// A ListOffsets request. It searches one partition at a time, by timestamp where it must.
 pub struct Lookup {
     to: ReplyTo,
+    is_read_committed: bool,
     topics: Vec<(Box<str>, usize)>,
     asked: Vec<(Result<LogId, ErrorCode>, ListOffsetsPartition)>,
     answers: Vec<ListOffsetsPartitionResponse>,
@@ -41,7 +42,10 @@ impl Broker {
                 (self.log_named(topic.name, partition.partition_index), partition)
             }));
         }
-        self.look_up(Lookup { to, topics, asked, answers: Vec::new(), search: None }, None);
+        let is_read_committed = request.isolation_level == READ_COMMITTED;
+        let lookup =
+            Lookup { to, is_read_committed, topics, asked, answers: Vec::new(), search: None };
+        self.look_up(lookup, None);
     }
 
     fn look_up(&mut self, mut lookup: Lookup, mut outcome: Option<Result<Step, ErrorCode>>) {
@@ -50,10 +54,14 @@ impl Broker {
                 partition_index: asked.partition_index,
                 ..Default::default()
             };
-            match outcome
-                .take()
-                .unwrap_or_else(|| self.next_step(lookup.to, (*log)?, asked, &mut lookup.search))
-            {
+            match outcome.take().unwrap_or_else(|| {
+                self.next_step(
+                    (lookup.to, lookup.is_read_committed),
+                    (*log)?,
+                    asked,
+                    &mut lookup.search,
+                )
+            }) {
                 Ok(Step::Run(task)) => {
                     self.start(task);
                     self.lookups.insert(lookup.to, lookup);
@@ -89,13 +97,14 @@ impl Broker {
 
     fn next_step(
         &self,
-        to: ReplyTo,
+        (to, is_read_committed): (ReplyTo, bool),
         id: LogId,
         asked: &ListOffsetsPartition,
         search: &mut Option<(i64, i64)>,
     ) -> Result<Step, ErrorCode> {
         let readable = self.readable(id, asked.current_leader_epoch)?;
         let (log, summary) = (readable.log, &readable.log.summary);
+        let end = if is_read_committed { summary.stable() } else { summary.watermark };
         let at_the_end = |found| match readable.leader {
             // Without a controller the watermark may never move, and what is known has to do.
             Some(leader)
@@ -120,17 +129,14 @@ impl Broker {
         let timestamp = match asked.timestamp {
             _ if to.version < first_version => return Err(ErrorCode::UNSUPPORTED_VERSION),
             EARLIEST | EARLIEST_LOCAL => return Ok(Step::Found(Some((summary.start, -1)))),
-            LATEST => return at_the_end(Some((summary.watermark, -1))),
+            LATEST => return at_the_end(Some((end, -1))),
             LATEST_TIERED | EARLIEST_PENDING_UPLOAD => return Ok(Step::Found(None)),
             MAX_TIMESTAMP => log.max_timestamp().unwrap_or(i64::MAX),
             timestamp => timestamp,
         };
         let (offset, timestamp) = *search.get_or_insert((summary.start, timestamp));
         let offset = offset.max(summary.start);
-        match log.find(
-            id,
-            Wanted { min_timestamp: timestamp, ..Wanted::range(offset, summary.watermark, 0) },
-        ) {
+        match log.find(id, Wanted { min_timestamp: timestamp, ..Wanted::range(offset, end, 0) }) {
             Found::Damaged { .. } => Err(ErrorCode::KAFKA_STORAGE_ERROR),
             Found::Disk(read) => Ok(Step::Run(Task::Read(Reader::Search(to), read))),
             Found::Memory(mut pieces) => match pieces.pop() {

@@ -1,4 +1,4 @@
-//! Produce and InitProducerId.
+//! Produce.
 //!
 //! A request is checked first: on the spot, or as a job if any batch is compressed. Its batches
 //! then enter their logs, and with `acks=all` the reply waits for each log's watermark.
@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::access::find_topic;
+use super::admissions::Entrant;
 use super::commit_waits::Writer;
 use super::jobs::Task;
 use super::{Broker, Offer, milliseconds};
@@ -21,6 +22,8 @@ use crate::wire::records::{self, Rules, Timestamps};
 const ACKS_ALL: i16 = -1;
 const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 4;
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
+const FIRST_VERSION_WITH_ABORTABLE: i16 = 11;
+const FIRST_VERSION_TO_ADD_ITSELF: i16 = 12;
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
 /// A producer retries well within this, or has given the batch up.
 const REFUSAL_MEMORY: Duration = Duration::from_secs(30);
@@ -88,13 +91,42 @@ fn check(body: &mut [u8], parts: &mut [Part], scratch: &mut Vec<u8>) {
     }
 }
 
+/// In the codes that a version's clients know how to act on.
+fn not_admitted(code: ErrorCode, version: i16) -> Failure {
+    let (code, message) = match code {
+        ErrorCode::TRANSACTION_ABORTABLE => (
+            if version < FIRST_VERSION_WITH_ABORTABLE {
+                ErrorCode::INVALID_TXN_STATE
+            } else {
+                code
+            },
+            "the partition is not part of an open transaction of this producer",
+        ),
+        ErrorCode::CONCURRENT_TRANSACTIONS => (
+            ErrorCode::NOT_ENOUGH_REPLICAS,
+            "the transaction's coordinator is out of reach, or is still ending the last one",
+        ),
+        ErrorCode::THROTTLING_QUOTA_EXCEEDED => (
+            ErrorCode::NOT_ENOUGH_REPLICAS,
+            "the partition is at its limit of open or recently aborted transactions; try again",
+        ),
+        ErrorCode::POLICY_VIOLATION => {
+            (code, "the coordinator is at its limit of open transactions; use fewer producers")
+        }
+        _ => return code.into(),
+    };
+    Failure(code, Some(message))
+}
+
 fn decode(body: &[u8], version: i16) -> Result<ProduceRequest<'_>, Malformed> {
     Reader::new(body, version, ApiKey::Produce.is_flexible(version)).read()
 }
 
 impl Broker {
     pub(super) fn produce(&mut self, to: ReplyTo, body: &mut [u8]) -> Result<Offer, Malformed> {
-        let mut parts = self.plan(to.version, &decode(body, to.version)?, body);
+        let request = decode(body, to.version)?;
+        let (transactional_id, mut parts) =
+            (request.transactional_id, self.plan(to.version, &request, body));
         // A client may hear of a new topic or leader a moment before this node does.
         let is_early = |part: &Part| {
             part.target.map_or_else(
@@ -104,6 +136,17 @@ impl Broker {
         };
         if self.logs.is_busy() || self.cluster.is_catching_up() && parts.iter().any(is_early) {
             self.connections.hold_back(to);
+            return Ok(Offer::Wait);
+        }
+        let entrants = parts.iter().filter_map(|part| {
+            let (transactional_id, adds) =
+                (transactional_id?, to.version >= FIRST_VERSION_TO_ADD_ITSELF);
+            let batch =
+                Batch::first(&body[part.range.clone()]).ok().filter(|it| it.is_transactional())?;
+            let producer = (batch.producer_id(), batch.producer_epoch());
+            Some((part.target.ok()?.0, Entrant { transactional_id, producer, adds }))
+        });
+        if self.awaits_admission(to, entrants) {
             return Ok(Offer::Wait);
         }
         if parts
@@ -191,7 +234,7 @@ impl Broker {
                     PartitionProduceResponse { index: data.index, ..Default::default() };
                 let end_before = part.target.ok().and_then(|(log, _)| self.logs.get(log));
                 let end_before = end_before.map(|log| log.summary.end);
-                match self.append_part(request.acks, topic, data, part) {
+                match self.append_part(to, request, topic, data, part) {
                     Ok((log, offsets)) => {
                         let summary = &self.logs.open(log).summary;
                         (answer.base_offset, answer.log_start_offset) =
@@ -253,7 +296,8 @@ impl Broker {
     /// Gives the offsets that the batch has, now or from an earlier try.
     fn append_part(
         &mut self,
-        acks: i16,
+        to: ReplyTo,
+        request: &ProduceRequest<'_>,
         topic: &TopicProduceData<'_>,
         data: &PartitionProduceData<'_>,
         part: &Part,
@@ -269,7 +313,7 @@ impl Broker {
         let overtakes = !self.produces.refusals.is_empty()
             && self.produces.overtakes(sender(), batch.base_sequence(), self.clock.now);
         let result = part.target.and_then(|(log, _)| {
-            let base = self.append_batch(log, batch, acks, overtakes)?;
+            let base = self.append_batch(log, batch, (to, request), overtakes)?;
             Ok((log, base..base + i64::from(batch.last_offset_delta()) + 1))
         });
         if batch.producer_id() >= 0
@@ -285,21 +329,39 @@ impl Broker {
         &mut self,
         id: LogId,
         batch: Batch<'_>,
-        acks: i16,
+        (to, request): (ReplyTo, &ProduceRequest<'_>),
         overtakes: bool,
     ) -> Result<i64, Failure> {
         let (leader, log) = self.writable(id)?;
-        let (epoch, base_offset) = (leader.epoch, log.summary.end);
-        if batch.is_transactional() {
-            return Err(Failure(
-                ErrorCode::INVALID_TXN_STATE,
-                Some("pipit does not support transactions"),
-            ));
+        let epoch = leader.epoch;
+        if batch.is_transactional() && request.transactional_id.is_none() {
+            return Err(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED.into());
         }
-        if acks == ACKS_ALL && !leader.has_min_in_sync() {
+        if request.acks == ACKS_ALL && !leader.has_min_in_sync() {
             return Err(Failure(ErrorCode::NOT_ENOUGH_REPLICAS, Some(TOO_FEW_IN_SYNC)));
         }
-        match log.summary.judge(batch) {
+        let is_in_transaction = log.summary.transactions.open_of(batch.producer_id()).is_some();
+        let mut sequencing = log.summary.judge(batch);
+        if batch.is_transactional() {
+            // Each transaction has an epoch of its own there, which begins at sequence 0.
+            if to.version >= FIRST_VERSION_TO_ADD_ITSELF
+                && sequencing == Sequencing::Stranger
+                && batch.base_sequence() != 0
+            {
+                sequencing = Sequencing::OutOfOrder;
+            }
+            if !matches!(sequencing, Sequencing::Retry { .. }) {
+                self.take_admission(to, id, (batch.producer_id(), batch.producer_epoch()))
+                    .map_err(|code| not_admitted(code, to.version))?;
+            }
+        } else if is_in_transaction && sequencing == Sequencing::Next {
+            return Err(Failure(
+                ErrorCode::INVALID_TXN_STATE,
+                Some("the producer has a transaction open here, and the batch is not part of it"),
+            ));
+        }
+        let base_offset = self.logs.open(id).summary.end;
+        match sequencing {
             Sequencing::Retry { base_offset } => return Ok(base_offset),
             Sequencing::Fenced => return Err(ErrorCode::INVALID_PRODUCER_EPOCH.into()),
             Sequencing::Next => {}
@@ -381,25 +443,6 @@ impl Broker {
             }
         }
         self.connections.reply_frame(to, self.produce_frame(to, response));
-    }
-
-    /// Ids are random, so they need no controller and survive the cloning of a card.
-    pub(super) fn init_producer_id(&mut self, to: ReplyTo, request: &InitProducerIdRequest<'_>) {
-        let refused = |error_code| InitProducerIdResponse {
-            error_code,
-            producer_epoch: -1,
-            ..Default::default()
-        };
-        let response = match request.transactional_id {
-            _ if (request.producer_id == -1) != (request.producer_epoch == -1) => {
-                refused(ErrorCode::INVALID_REQUEST)
-            }
-            None => InitProducerIdResponse { producer_id: self.rng.i64(0..), ..Default::default() },
-            Some("") => refused(ErrorCode::INVALID_REQUEST),
-            // The one code after which every client stops trying.
-            Some(_) => refused(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED),
-        };
-        self.connections.reply(to, &response);
     }
 }
 

@@ -32,8 +32,8 @@ struct Session {
 struct Cached {
     topic: Arc<(Box<str>, Uuid)>,
     asked: FetchPartition,
-    /// The start and the watermark that the client knows.
-    told: Option<(i64, i64)>,
+    /// The start, the stable offset and the watermark that the client knows.
+    told: Option<[i64; 3]>,
     /// In the queue, or in the fetch under way.
     is_due: bool,
 }
@@ -136,10 +136,12 @@ impl Sessions {
                 return true;
             };
             let (answer, has_records) = (&part.answer, !part.pieces.is_empty());
-            let now = (answer.error_code == ErrorCode::NONE)
-                .then_some((answer.log_start_offset, answer.high_watermark));
-            cached.is_due =
-                is_stale || now.is_none() || part.asked.fetch_offset < answer.high_watermark;
+            let now = (answer.error_code == ErrorCode::NONE).then_some([
+                answer.log_start_offset,
+                answer.last_stable_offset,
+                answer.high_watermark,
+            ]);
+            cached.is_due = is_stale || now.is_none() || part.asked.fetch_offset < part.until;
             if cached.is_due {
                 if has_records { &mut served } else { &mut session.queue }.push(log);
             }

@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::configs::{DESCRIBED_MAX, Defaults};
 use super::{Broker, milliseconds};
 use crate::cluster::{TopicSettings, check_name};
-use crate::group::OFFSETS_TOPIC;
 use crate::wire::ids::{NodeId, TopicId};
 use crate::wire::kafka::*;
 use crate::wire::peer::{self, Done, NewTopic, Nodes, Outcome, Refusal, TopicRef};
@@ -109,7 +108,7 @@ impl Broker {
         topic: &CreatableTopic<'_>,
         only_asking: bool,
     ) -> Result<peer::Request, Refusal> {
-        if topic.name == OFFSETS_TOPIC {
+        if is_internal(topic.name) {
             return Err(Refusal::new(
                 ErrorCode::INVALID_REQUEST,
                 "the broker makes its internal topics itself",

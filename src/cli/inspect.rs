@@ -121,7 +121,9 @@ fn inspect_folder(
         let Some(log) = logs.get(id) else { continue };
         let (summary, mut count, mut checksum) = (&log.summary, 0, 0);
         let visit = |batch: Batch<'_>| {
-            if args.records.is_some() {
+            if batch.is_control() {
+                // A transaction's marker is no record.
+            } else if args.records.is_some() {
                 printer.print(Some(id.partition), batch, summary.start);
             } else if batch.base_offset() < summary.start {
                 let mut scratch = Vec::new();

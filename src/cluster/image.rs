@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::topic_settings::TopicSettings;
 use crate::wire::ids::{LogId, NodeId, StoreId, TopicId};
-use crate::wire::kafka::OFFSETS_TOPIC;
+use crate::wire::kafka::is_internal;
 use crate::wire::peer::{Boot, ClusterMark, Endpoints, Nodes};
 
 /// Cheap to clone: the controller tries changes out on a copy.
@@ -234,7 +234,7 @@ impl Topic {
     }
 
     pub fn is_internal(&self) -> bool {
-        &*self.name == OFFSETS_TOPIC
+        is_internal(&self.name)
     }
 }
 

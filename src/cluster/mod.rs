@@ -54,7 +54,7 @@ use self::session::Phase;
 use crate::store::{LOST_WRITES, Logs, Ticket};
 use crate::wire::ids::{NodeId, StoreId};
 use crate::wire::peer::{
-    Boot, Endpoints, Message, Outcome, Progress, RaftKind, Rejection, ReplicaMessage, Request,
+    Boot, Endpoints, Message, Outcome, Progress, RaftKind, Rejection, Request,
 };
 
 /// The unit of every timeout in the quorum and the controller.
@@ -316,7 +316,7 @@ impl Cluster {
         link: LinkId,
         mut frame: &[u8],
         logs: &mut Logs,
-        mut on_replica: impl FnMut(&mut Self, &mut Logs, ReplicaMessage<'_>),
+        mut pass_on: impl FnMut(&mut Self, &mut Logs, Message<'_>),
     ) {
         if !self.links.heard(now, link) {
             return;
@@ -333,7 +333,7 @@ impl Cluster {
             };
             frame = rest;
             match message {
-                Message::Replica(message) => on_replica(self, logs, message),
+                Message::Replica(_) | Message::Transaction(_) => pass_on(self, logs, message),
                 Message::Ping(progress) => {
                     self.links.pinged(link, progress);
                     self.remember(link, progress.commits);
@@ -393,7 +393,8 @@ impl Cluster {
             Message::Rejected(Rejection::Overruled)
             | Message::Welcome(_)
             | Message::Ping(_)
-            | Message::Replica(_) => {}
+            | Message::Replica(_)
+            | Message::Transaction(_) => {}
         }
     }
 

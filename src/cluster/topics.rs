@@ -8,7 +8,7 @@ use super::image::{Change, Partition, Topic};
 use super::placement::{Placement, default_factor, default_partitions};
 use super::topic_settings::TopicSettings;
 use crate::wire::ids::{NodeId, TopicId};
-use crate::wire::kafka::{ErrorCode, OFFSETS_TOPIC};
+use crate::wire::kafka::{ErrorCode, is_internal};
 use crate::wire::peer::{Done, Edit, NewTopic, Nodes, Outcome, Refusal, TopicRef};
 
 const NAME_BYTES_MAX: usize = 249;
@@ -88,7 +88,7 @@ impl Draft {
                 .map_or(default_partitions(placement.brokers()), |count| count as usize),
             assigned => assigned,
         };
-        let is_limited = new.name != OFFSETS_TOPIC;
+        let is_limited = !is_internal(&new.name);
         self.check_partition_total(if is_limited { count } else { 0 }, count, limits)?;
         let assignments = if new.assignments.is_empty() {
             let factor = new.factor.map_or(default_factor(placement.brokers()), usize::from);
@@ -200,7 +200,7 @@ impl Draft {
         if old.is_internal() {
             return Err(Refusal::new(
                 ErrorCode::INVALID_REQUEST,
-                "groups would lose their offsets if that topic gained partitions",
+                "groups or transactions would be lost if that topic gained partitions",
             ));
         }
         if count <= had {
@@ -252,7 +252,7 @@ impl Draft {
         if old.is_internal() && (settings.deletes() || !settings.compacts()) {
             return Err(Refusal::new(
                 ErrorCode::INVALID_CONFIG,
-                "groups would lose their offsets unless that topic keeps cleanup.policy=compact",
+                "groups or transactions would be lost unless that topic keeps cleanup.policy=compact",
             ));
         }
         if settings == old.settings {

@@ -85,8 +85,11 @@ settings! {
     "storage.flushes_per_second" => options.store.flushes_per_second = flushes_per_second;
     "storage.segment_size" => options.store.segment_bytes = |text| Ok(size(text, 64 << 10..=1 << 30)? as u32);
     "storage.scrub_rate" => options.store.scrub_bytes_per_second = |text| size(text, 1 << 10..=1 << 30);
-    "storage.upkeep_interval" => options.broker.replicas.upkeep_interval = upkeep_interval;
+    "storage.upkeep_interval" => options.broker.replicas.upkeep_interval = |text| duration_within(text, "10ms", "1h");
     "groups.initial_rebalance_delay" => options.broker.groups.initial_rebalance_delay = values::duration;
+    "groups.heartbeat_interval" => options.broker.groups.consumer_heartbeat_interval = |text| duration_within(text, "50ms", "15s");
+    "groups.session_timeout" => options.broker.groups.consumer_session_timeout = |text| duration_within(text, "1s", "30min");
+    "groups.offsets_retention" => options.broker.groups.offsets_retention = |text| duration_within(text, "1s", "36500 days");
     "limits.warn_replicas_per_broker" => options.broker.cluster.limits.warn_replicas_per_broker = |text| Ok(count(text, ANY)? as usize);
     "limits.max_replicas_per_broker" => options.broker.cluster.limits.max_replicas_per_broker = |text| Ok(count(text, ANY)? as usize);
     "limits.max_partitions" => options.broker.cluster.limits.max_partitions = |text| Ok(count(text, 1..=100_000)? as usize);
@@ -129,10 +132,10 @@ fn flushes_per_second(text: &str) -> Parsed<Option<u32>> {
     }
 }
 
-fn upkeep_interval(text: &str) -> Parsed<Duration> {
-    let allowed = Duration::from_millis(10)..=Duration::from_secs(3600);
-    let interval = Some(values::duration(text)?).filter(|interval| allowed.contains(interval));
-    interval.ok_or_else(|| "give a duration from 10ms to 1h".to_owned())
+fn duration_within(text: &str, shortest: &str, longest: &str) -> Parsed<Duration> {
+    let allowed = values::duration(shortest)?..=values::duration(longest)?;
+    let duration = Some(values::duration(text)?).filter(|duration| allowed.contains(duration));
+    duration.ok_or_else(|| format!("give a duration from {shortest} to {longest}"))
 }
 
 fn secret(text: &str) -> Parsed<Option<String>> {

@@ -139,6 +139,10 @@ pub fn load(files: &Files, overrides: &Overrides) -> Result<Config, String> {
     let cluster = &mut options.broker.cluster;
     cluster.has_secret = options.secret.is_some();
     cluster.may_found = found || !cluster.has_secret;
+    let groups = &options.broker.groups;
+    if groups.consumer_heartbeat_interval >= groups.consumer_session_timeout {
+        return Err("groups.heartbeat_interval must be shorter than groups.session_timeout, or every member would be dropped; lower the first or raise the second".to_owned());
+    }
     if !cluster.has_secret && (found || cluster.is_witness || !cluster.seeds.is_empty()) {
         return Err("a cluster needs a secret; make one with `pipit secret` and give it to every node as cluster.secret (PIPIT_CLUSTER_SECRET)".to_owned());
     }

@@ -1,4 +1,4 @@
-//! What operators' tools ask: ListGroups, DescribeGroups, DeleteGroups and OffsetDelete.
+//! What operators' tools ask: listing, describing and deleting groups, and deleting offsets.
 
 use std::collections::BTreeSet;
 
@@ -7,16 +7,17 @@ use super::coordinator::Coordinator;
 use super::layout::OffsetKey;
 use super::membership::{Group, Phase};
 use super::outbox::Outbox;
-use super::{Context, Groups};
+use super::{Context, Groups, Topics, consumers};
 use crate::wire::kafka::{
-    CONSUMER_PROTOCOL_TYPE, ConsumerSubscription, DeletableGroupResult, DeleteGroupsRequest,
-    DeleteGroupsResponse, DescribeGroupsRequest, DescribeGroupsResponse, DescribedGroup,
+    CONSUMER_PROTOCOL_TYPE, ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse,
+    ConsumerSubscription, DeletableGroupResult, DeleteGroupsRequest, DeleteGroupsResponse,
+    DescribeGroupsRequest, DescribeGroupsResponse, DescribedConsumerGroup, DescribedGroup,
     DescribedGroupMember, ErrorCode, ListGroupsRequest, ListGroupsResponse, ListedGroup, Malformed,
     OffsetDeleteRequest, OffsetDeleteResponse, OffsetDeleteResponseTopic, PartitionResult, ReplyTo,
     read_versioned,
 };
 
-const GROUP_TYPE: &str = "classic";
+const GROUP_TYPES: [&str; 2] = ["classic", "consumer"];
 const FIRST_VERSION_WITH_GROUP_NOT_FOUND: i16 = 6;
 /// Read, delete, describe, and describe and alter settings, as bits numbered by Kafka's codes.
 const ALL_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
@@ -40,19 +41,22 @@ impl Groups {
         let mut response = ListGroupsResponse::default();
         if !self.coordinators.loading.is_empty() {
             response.error_code = ErrorCode::COORDINATOR_LOAD_IN_PROGRESS;
-        } else if passes(&request.types_filter, GROUP_TYPE) {
+        } else {
+            let types = GROUP_TYPES.map(|name| passes(&request.types_filter, name).then_some(name));
             let states: Vec<_> = Phase::NAMES
                 .into_iter()
+                .chain(consumers::STATES)
                 .filter(|name| passes(&request.states_filter, name))
                 .collect();
             response.groups = (self.coordinators.active.values())
                 .flat_map(Coordinator::groups)
-                .filter(|group| states.contains(&group.phase.name()))
-                .map(|group| ListedGroup {
-                    group_id: &group.id,
-                    protocol_type: &group.protocol_type,
-                    group_state: group.phase.name(),
-                    group_type: GROUP_TYPE,
+                .filter_map(|group| {
+                    Some(ListedGroup {
+                        group_id: &group.id,
+                        protocol_type: &group.protocol_type,
+                        group_state: Some(group.state()).filter(|state| states.contains(state))?,
+                        group_type: types[usize::from(group.consumers.is_some())]?,
+                    })
                 })
                 .collect();
         }
@@ -69,14 +73,45 @@ impl Groups {
         for group_id in distinct(request.groups)? {
             let found = self.coordinators.of(context.topics, group_id).map(|it| it.group(group_id));
             let mut described = match found {
-                Ok(Some(group)) => group.describe(),
-                Ok(None) => describe_missing(group_id, to.version),
+                Ok(Some(group)) if group.consumers.is_none() => group.describe(),
+                Ok(_) => describe_missing(group_id, to.version),
                 Err(error_code) => DescribedGroup { error_code, group_id, ..Default::default() },
             };
             if request.include_authorized_operations && !described.error_code.is_error() {
                 described.authorized_operations = ALL_OPERATIONS;
             }
             response.groups.push(described);
+        }
+        self.out.reply(to, &response);
+        Ok(())
+    }
+
+    pub(super) fn describe_consumers(
+        &mut self,
+        context: &Context<'_>,
+        request: ConsumerGroupDescribeRequest<'_>,
+        to: ReplyTo,
+    ) -> Result<(), Malformed> {
+        let mut response = ConsumerGroupDescribeResponse::default();
+        for group_id in distinct(request.group_ids)? {
+            let found = self.coordinators.of(context.topics, group_id).and_then(|it| {
+                let group = it.group(group_id).and_then(|it| Some((it, it.consumers.as_ref()?)));
+                let (group, consumers) = group.ok_or(ErrorCode::GROUP_ID_NOT_FOUND)?;
+                let mut described = consumers.describe(group, context.topics);
+                if request.include_authorized_operations {
+                    described.authorized_operations = ALL_OPERATIONS;
+                }
+                Ok(described)
+            });
+            response.groups.push(found.unwrap_or_else(|error_code| {
+                DescribedConsumerGroup {
+                    error_code,
+                    error_message: (error_code == ErrorCode::GROUP_ID_NOT_FOUND)
+                        .then(|| format!("there is no consumer group {group_id:?}").into()),
+                    group_id,
+                    ..Default::default()
+                }
+            }));
         }
         self.out.reply(to, &response);
         Ok(())
@@ -91,7 +126,8 @@ impl Groups {
         let mut response = DeleteGroupsResponse::default();
         for group_id in distinct(request.groups_names)? {
             let result = self.coordinators.of_mut(context.topics, group_id).and_then(|it| {
-                if it.group_to_trim(group_id)?.phase != Phase::Empty {
+                let group = it.group_to_trim(group_id)?;
+                if group.phase != Phase::Empty || group.has_consumers() {
                     return Err(ErrorCode::NON_EMPTY_GROUP);
                 }
                 it.delete(context.clock, &mut self.out, group_id);
@@ -135,7 +171,7 @@ fn describe_missing(group_id: &str, version: i16) -> DescribedGroup<'_> {
     let mut described = DescribedGroup { group_id, group_state: "Dead", ..Default::default() };
     if version >= FIRST_VERSION_WITH_GROUP_NOT_FOUND {
         described.error_code = ErrorCode::GROUP_ID_NOT_FOUND;
-        described.error_message = Some(format!("group {group_id:?} does not exist").into());
+        described.error_message = Some(format!("there is no classic group {group_id:?}").into());
     }
     described
 }
@@ -154,7 +190,7 @@ impl Coordinator {
         out: &mut Outbox,
         request: &OffsetDeleteRequest<'a>,
     ) -> Result<Vec<OffsetDeleteResponseTopic<'a>>, ErrorCode> {
-        let subscribed = self.group_to_trim(request.group_id)?.subscribed_topics()?;
+        let subscribed = self.group_to_trim(request.group_id)?.subscribed_topics(context.topics)?;
         let mut deleted = BTreeSet::new();
         let mut delete = |topic: &'a str, partition| {
             let key = OffsetKey { group: request.group_id, topic, partition };
@@ -206,8 +242,9 @@ impl Group {
     }
 
     /// Fails if there are members whose subscriptions cannot be read: they might use any topic.
-    fn subscribed_topics(&self) -> Result<BTreeSet<String>, ErrorCode> {
-        let mut topics = BTreeSet::new();
+    fn subscribed_topics(&self, all: &dyn Topics) -> Result<BTreeSet<String>, ErrorCode> {
+        let mut topics =
+            self.consumers.as_ref().map(|it| it.subscribed_topics(all)).unwrap_or_default();
         for protocol in self.members.values().flat_map(|member| &member.terms.protocols) {
             let subscription = read_versioned::<ConsumerSubscription<'_>>(&protocol.metadata)
                 .ok()

@@ -1,22 +1,24 @@
-//! OffsetCommit and OffsetFetch.
+//! OffsetCommit, TxnOffsetCommit and OffsetFetch.
 
 use std::collections::BTreeSet;
 
 use super::coordinator::Coordinator;
 use super::layout::{OffsetKey, OffsetValue};
+use super::membership::Committer;
 use super::offsets::{Committed, Offsets};
 use super::outbox::Outbox;
 use super::{Context, Groups, Topics};
 use crate::wire::kafka::{
-    ErrorCode, Malformed, OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitResponse,
-    OffsetCommitResponseTopic, OffsetFetchRequest, OffsetFetchRequestGroup,
-    OffsetFetchRequestTopic, OffsetFetchResponse, OffsetFetchResponseGroup,
-    OffsetFetchResponsePartition, OffsetFetchResponseTopic, PartitionResult, ReplyTo, Uuid,
+    ErrorCode, Malformed, OffsetCommitRequest, OffsetCommitRequestPartition,
+    OffsetCommitRequestTopic, OffsetCommitResponse, OffsetCommitResponseTopic, OffsetFetchRequest,
+    OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchResponse,
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponseTopic,
+    PartitionResult, ReplyTo, TxnOffsetCommitRequest, TxnOffsetCommitResponse, Uuid,
 };
 
 const FIRST_VERSION_WITH_GROUP_ERROR: i16 = 2;
 const FIRST_VERSION_WITH_MANY_GROUPS: i16 = 8;
-const FIRST_VERSION_WITH_GROUP_NOT_FOUND: i16 = 9;
+const FIRST_VERSION_WITH_MEMBER_EPOCHS: i16 = 9;
 /// The same for both requests.
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 10;
 /// Five times a cluster's partitions. Each costs the request 4 bytes and the reply ten times that.
@@ -49,35 +51,93 @@ impl Groups {
         request: &OffsetCommitRequest<'_>,
         to: ReplyTo,
     ) {
+        let (topics, writes) = self.write_commit(context, request, Ok(None), to);
+        let response = OffsetCommitResponse { topics, ..Default::default() };
+        self.out.reply_after(writes, to, response, |response| {
+            response.topics.iter_mut().for_each(|topic| lose_coordinator(&mut topic.partitions));
+        });
+    }
+
+    /// `admitted` is the word of the transaction's coordinator.
+    pub fn commit_in_transaction(
+        &mut self,
+        context: &Context<'_>,
+        request: &TxnOffsetCommitRequest<'_>,
+        admitted: Result<(), ErrorCode>,
+        to: ReplyTo,
+    ) {
+        let topics = request.topics.iter().map(|topic| {
+            let partitions = topic.partitions.iter().map(|it| OffsetCommitRequestPartition {
+                partition_index: it.partition_index,
+                committed_offset: it.committed_offset,
+                committed_leader_epoch: it.committed_leader_epoch,
+                committed_metadata: it.committed_metadata,
+                ..Default::default()
+            });
+            OffsetCommitRequestTopic {
+                name: topic.name,
+                partitions: partitions.collect(),
+                ..Default::default()
+            }
+        });
+        let plain = OffsetCommitRequest {
+            group_id: request.group_id,
+            generation_id_or_member_epoch: request.generation_id,
+            member_id: request.member_id,
+            group_instance_id: request.group_instance_id,
+            topics: topics.collect(),
+            ..Default::default()
+        };
+        let producer = admitted.map(|()| Some((request.producer_id, request.producer_epoch)));
+        let (topics, writes) = self.write_commit(context, &plain, producer, to);
+        let response = TxnOffsetCommitResponse { topics, ..Default::default() };
+        self.out.reply_after(writes, to, response, |response| {
+            response.topics.iter_mut().for_each(|topic| lose_coordinator(&mut topic.partitions));
+        });
+    }
+
+    /// Gives each partition's outcome, and the number of writes that the answer waits for.
+    fn write_commit<'a>(
+        &mut self,
+        context: &Context<'_>,
+        request: &OffsetCommitRequest<'a>,
+        producer: Result<Option<(i64, i16)>, ErrorCode>,
+        to: ReplyTo,
+    ) -> (Vec<OffsetCommitResponseTopic<'a>>, usize) {
         let (out, group) = (&mut self.out, request.group_id);
         let mut admitted = self.coordinators.of_mut(context.topics, group).and_then(|it| {
-            it.admit_commit(context, out, request, to.version)?;
+            it.admit_commit(context, out, request, producer?.is_some(), to.version)?;
+            it.writes.producer = producer?;
             Ok(it)
         });
-        let mut response = OffsetCommitResponse::default();
+        let mut topics = Vec::new();
         for topic in &request.topics {
             let name = topic_name(context.topics, to.version, topic.name, &topic.topic_id);
-            let mut commit = |partition| {
+            let mut commit = |partition: &OffsetCommitRequestPartition<'_>| {
+                let index = partition.partition_index;
+                let (topic_id, _) = (context.topics.find(name?))
+                    .filter(|&(_, partitions)| (0..partitions).contains(&index))
+                    .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
                 let coordinator = admitted.as_mut().map_err(|error_code| *error_code)?;
-                coordinator.commit(context, out, group, name?, partition)
+                coordinator.commit(context, out, group, (name?, topic_id), partition)
             };
             let partitions = topic.partitions.iter().map(|partition| PartitionResult {
                 partition_index: partition.partition_index,
                 error_code: ErrorCode::of(&commit(partition)),
             });
             let (name, topic_id, partitions) = (topic.name, topic.topic_id, partitions.collect());
-            response.topics.push(OffsetCommitResponseTopic { name, topic_id, partitions });
+            topics.push(OffsetCommitResponseTopic { name, topic_id, partitions });
         }
         let writes = admitted.map_or(0, |coordinator| {
             // A group made for this request goes again if nothing was committed.
             if !coordinator.offsets.has_group(group) {
                 coordinator.track(group);
             }
-            coordinator.writes.flush_for(to, out)
+            let writes = coordinator.writes.flush_for(to, out);
+            coordinator.writes.producer = None;
+            writes
         });
-        out.reply_after(writes, to, response, |response| {
-            response.topics.iter_mut().for_each(|topic| lose_coordinator(&mut topic.partitions));
-        });
+        (topics, writes)
     }
 
     pub(super) fn fetch(
@@ -87,20 +147,29 @@ impl Groups {
         to: ReplyTo,
     ) -> Result<(), Malformed> {
         let is_single = to.version < FIRST_VERSION_WITH_MANY_GROUPS;
-        let OffsetFetchRequest { group_id, topics, mut groups, .. } = request;
+        let OffsetFetchRequest { group_id, topics, mut groups, require_stable } = request;
         if is_single {
             groups.push(OffsetFetchRequestGroup { group_id, topics, ..Default::default() });
         }
         drop_repeats(&mut groups)?;
         let mut response = OffsetFetchResponse::default();
         for group in &groups {
-            let offsets =
-                self.coordinators.of(context.topics, group.group_id).map(|it| &it.offsets);
+            let offsets = self.coordinators.of(context.topics, group.group_id).and_then(|it| {
+                let consumers = it.group(group.group_id).and_then(|it| it.consumers.as_ref());
+                // An operator's tool names no member.
+                let is_member = group.member_id.is_some() || group.member_epoch >= 0;
+                if let Some(consumers) = consumers.filter(|_| is_member) {
+                    consumers
+                        .admit_fetch(group.member_id.unwrap_or_default(), group.member_epoch)?;
+                }
+                Ok(&it.offsets)
+            });
             let lookup = Lookup {
                 offsets,
                 topics: context.topics,
                 group: group.group_id,
                 version: to.version,
+                require_stable,
             };
             response.groups.push(lookup.answer(group.topics.as_deref()));
         }
@@ -137,14 +206,24 @@ impl Coordinator {
         context: &Context<'_>,
         out: &mut Outbox,
         request: &OffsetCommitRequest<'_>,
+        is_transactional: bool,
         version: i16,
     ) -> Result<(), ErrorCode> {
+        let who = Committer {
+            member_id: request.member_id,
+            instance_id: request.group_instance_id,
+            generation: request.generation_id_or_member_epoch,
+            is_transactional,
+            knows_epochs: is_transactional || version >= FIRST_VERSION_WITH_MEMBER_EPOCHS,
+        };
+        let parts = request.topics.iter().flat_map(|topic| {
+            let id = context.topics.find(topic.name).map_or(topic.topic_id, |(id, _)| id);
+            topic.partitions.iter().map(move |partition| (id, partition.partition_index))
+        });
         match self.group_mut(request.group_id) {
-            Some(group) => group.admit_commit(context.clock.now, request),
-            None if request.generation_id_or_member_epoch < 0 => {
-                self.create(context.clock, out, request.group_id)
-            }
-            None if version >= FIRST_VERSION_WITH_GROUP_NOT_FOUND => {
+            Some(group) => group.admit_commit(context.clock.now, &who, parts),
+            None if who.generation < 0 => self.create(context.clock, out, request.group_id),
+            None if version >= FIRST_VERSION_WITH_MEMBER_EPOCHS => {
                 Err(ErrorCode::GROUP_ID_NOT_FOUND)
             }
             None => Err(ErrorCode::ILLEGAL_GENERATION),
@@ -156,25 +235,28 @@ impl Coordinator {
         context: &Context<'_>,
         out: &mut Outbox,
         group: &str,
-        topic: &str,
+        (topic, topic_id): (&str, Uuid),
         given: &OffsetCommitRequestPartition<'_>,
     ) -> Result<(), ErrorCode> {
         let key = OffsetKey { group, topic, partition: given.partition_index };
-        let (topic_id, _) = (context.topics.find(topic))
-            .filter(|&(_, partitions)| (0..partitions).contains(&key.partition))
-            .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
         let value = OffsetValue {
             offset: given.committed_offset,
             leader_epoch: given.committed_leader_epoch,
             metadata: given.committed_metadata.unwrap_or_default(),
             commit_timestamp: context.clock.wall_ms,
             topic_id,
+            stamp: self.stamp(context.clock.now),
             ..Default::default()
         };
         if value.metadata.len() > self.settings.max_offset_metadata_bytes {
             return Err(ErrorCode::OFFSET_METADATA_TOO_LARGE);
         }
-        if context.surely_current && self.offsets.is_settled_at(&key, &Committed::from(&value)) {
+        let idle_time = self.group(group).map(|group| self.idle_time(context.clock.now, group));
+        if context.surely_current
+            && self.writes.producer.is_none()
+            && idle_time <= Some(self.settings.stamp_slack())
+            && self.offsets.is_settled_at(&key, &Committed::from(&value))
+        {
             return Ok(());
         }
         if self.writes.is_backlogged() {
@@ -202,6 +284,7 @@ struct Lookup<'a> {
     topics: &'a dyn Topics,
     group: &'a str,
     version: i16,
+    require_stable: bool,
 }
 
 impl<'a> Lookup<'a> {
@@ -236,8 +319,10 @@ impl<'a> Lookup<'a> {
     fn everything(&self, offsets: &'a Offsets) -> Vec<OffsetFetchResponseTopic<'a>> {
         let topics = offsets.topics_of(self.group).filter_map(|(name, partitions)| {
             let (topic_id, _) = self.topics.find(name)?;
+            let key = |partition| OffsetKey { group: self.group, topic: name, partition };
+            let committed = partitions.filter(|&index| offsets.replicated(&key(index)).is_some());
             let partitions =
-                partitions.filter_map(|index| self.find(offsets, name, index)).collect();
+                committed.filter_map(|index| self.find(offsets, name, index)).collect();
             Some(OffsetFetchResponseTopic { name, topic_id, partitions })
         });
         topics.filter(|topic| !topic.partitions.is_empty()).collect()
@@ -250,7 +335,16 @@ impl<'a> Lookup<'a> {
         topic: &str,
         partition: i32,
     ) -> Option<OffsetFetchResponsePartition<'a>> {
-        let committed = offsets.replicated(&OffsetKey { group: self.group, topic, partition })?;
+        let key = OffsetKey { group: self.group, topic, partition };
+        if self.require_stable && offsets.is_unstable(&key) {
+            return Some(OffsetFetchResponsePartition {
+                partition_index: partition,
+                committed_offset: -1,
+                error_code: ErrorCode::UNSTABLE_OFFSET_COMMIT,
+                ..Default::default()
+            });
+        }
+        let committed = offsets.replicated(&key)?;
         let is_outdated = committed.topic_id != Uuid::default()
             && self.topics.find(topic).is_some_and(|(id, _)| id != committed.topic_id);
         (!is_outdated).then_some(OffsetFetchResponsePartition {

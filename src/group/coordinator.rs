@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::consumers::{Beat, Refusal};
 use super::join::Join;
 use super::layout::{self, OffsetKey, OffsetValue, Stored};
 use super::membership::{Group, Step};
@@ -10,7 +11,9 @@ use super::offsets::{Committed, Offsets};
 use super::outbox::{Outbox, WriteId};
 use super::writes::{Effect, Writes};
 use super::{Clock, MAX_GROUP_ID_BYTES, Settings, duration_from_ms};
-use crate::wire::kafka::{ErrorCode, Malformed};
+use crate::wire::kafka::{
+    CONSUMER_PROTOCOL_TYPE, ConsumerGroupHeartbeatResponse, ErrorCode, Malformed,
+};
 
 /// Clients retry, and each refusal would otherwise be a line on the card.
 const WARNING_INTERVAL: Duration = Duration::from_mins(1);
@@ -27,10 +30,13 @@ pub(super) struct Coordinator {
     pub settings: Settings,
     pub offsets: Offsets,
     pub writes: Writes,
-    groups: BTreeMap<String, Tracked>,
+    groups: BTreeMap<String, Box<Tracked>>,
     wakes: BTreeSet<(Duration, String)>,
     member_bytes: usize,
     quiet_until: Duration,
+    /// What the partition's clock read when this node's was 0. While loading, its highest reading.
+    pub stamp_base: i64,
+    pub sweep_at: Duration,
 }
 
 impl Coordinator {
@@ -43,29 +49,65 @@ impl Coordinator {
             wakes: BTreeSet::new(),
             member_bytes: 0,
             quiet_until: Duration::ZERO,
+            stamp_base: 0,
+            sweep_at: Duration::ZERO,
         }
     }
 
     /// Replays one record. Limits do not apply: what was acknowledged is kept.
-    pub fn load(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed> {
+    /// `producer_id` is set if it belongs to a transaction.
+    pub fn load(
+        &mut self,
+        key: &[u8],
+        value: Option<&[u8]>,
+        producer_id: Option<i64>,
+    ) -> Result<(), Malformed> {
         match Stored::read(key, value)? {
-            Stored::Offset(key, value) => self.offsets.load(&key, value.as_ref().map(Into::into)),
-            Stored::Group(id, Some(stored)) => self.insert(Group::restore(id, &stored)),
+            Stored::Offset(key, value) => {
+                let change = self.offsets.begin(&key, value.as_ref().map(Into::into), producer_id);
+                self.offsets.finish(change);
+                value.iter().for_each(|value| _ = self.loaded(key.group, value.stamp));
+            }
+            Stored::Group(id, Some(stored)) => {
+                let group = self.loaded(id, stored.stamp);
+                let consumers = group.consumers.take().unwrap_or_default();
+                let consumers = stored.has_consumers.then_some(consumers);
+                *group = Group { consumers, ..Group::restore(id, &stored) };
+            }
             Stored::Group(id, None) => self.remove(id),
+            Stored::Consumer(key, value) => {
+                let consumers = &mut self.loaded(key.group, 0).consumers;
+                if consumers.is_some() || value.is_some() {
+                    consumers.get_or_insert_default().load(key.member_id, value.as_ref());
+                }
+            }
             Stored::Unknown => {}
         }
         Ok(())
     }
 
+    /// The group that a record with this reading of the clock belongs to.
+    fn loaded(&mut self, id: &str, stamp: i64) -> &mut Group {
+        self.stamp_base = self.stamp_base.max(stamp);
+        let group = self.insert(id);
+        group.stamp = group.stamp.max(stamp);
+        group
+    }
+
     /// Gives every member a whole session in which to find its new coordinator.
     pub fn finish_loading(&mut self, now: Duration) {
         let unlisted = self.offsets.groups().filter(|id| !self.groups.contains_key(*id));
-        for group in unlisted.map(Group::new).collect::<Vec<_>>() {
-            self.insert(group);
+        for id in unlisted.map(String::from).collect::<Vec<_>>() {
+            self.loaded(&id, self.stamp_base);
         }
+        self.stamp_base -= now.as_millis() as i64;
+        let settings = self.settings;
         for id in self.groups.keys().cloned().collect::<Vec<_>>() {
-            let members = self.group_mut(&id).into_iter().flat_map(|it| it.members.values_mut());
-            members.for_each(|member| member.renew_session(now));
+            let group = self.insert(&id);
+            group.members.values_mut().for_each(|member| member.renew_session(now));
+            if let Some(consumers) = &mut group.consumers {
+                consumers.finish_loading(now, &settings, group.generation);
+            }
             self.track(&id);
         }
     }
@@ -78,7 +120,7 @@ impl Coordinator {
         self.groups.get(id).map(|tracked| &tracked.group)
     }
 
-    /// Only for renewing sessions. Any other change goes through `update`.
+    /// Only for renewing sessions and stamps. Any other change goes through `update`.
     pub fn group_mut(&mut self, id: &str) -> Option<&mut Group> {
         self.groups.get_mut(id).map(|tracked| &mut tracked.group)
     }
@@ -91,10 +133,10 @@ impl Coordinator {
         id: &str,
         change: impl FnOnce(&mut Group, &mut Step<'_>) -> T,
     ) -> Option<T> {
-        let group = &mut self.groups.get_mut(id)?.group;
+        let (stamp, group) = (self.stamp(clock.now), &mut self.groups.get_mut(id)?.group);
         let spare_bytes = self.settings.max_member_bytes.saturating_sub(self.member_bytes);
         let (settings, writes) = (&self.settings, &mut self.writes);
-        let mut step = Step { clock, settings, spare_bytes, writes, out };
+        let mut step = Step { clock, stamp, settings, spare_bytes, writes, out };
         let result = change(group, &mut step);
         group.advance(&mut step);
         self.track(id);
@@ -119,8 +161,10 @@ impl Coordinator {
         (tracked.bytes, tracked.wake) = (bytes, wake);
     }
 
-    fn insert(&mut self, group: Group) {
-        self.groups.insert(group.id.clone(), Tracked { group, bytes: 0, wake: None });
+    /// Unless it is there.
+    fn insert(&mut self, id: &str) -> &mut Group {
+        let new = || Box::new(Tracked { group: Group::new(id), bytes: 0, wake: None });
+        &mut self.groups.entry(id.into()).or_insert_with(new).group
     }
 
     fn remove(&mut self, id: &str) {
@@ -156,7 +200,7 @@ impl Coordinator {
             self.delete(clock, out, &unused);
             self.writes.flush(out);
         }
-        self.insert(Group::new(id));
+        self.insert(id).stamp = self.stamp(clock.now);
         Ok(())
     }
 
@@ -175,10 +219,9 @@ impl Coordinator {
         group: &str,
         is_doomed: impl Fn(&str) -> bool,
     ) {
-        let topics = self.offsets.topics_of(group).filter(|(topic, _)| is_doomed(topic));
-        let doomed: Vec<(String, Vec<i32>)> =
-            topics.map(|(topic, partitions)| (topic.into(), partitions.collect())).collect();
-        for (topic, partitions) in &doomed {
+        for (topic, partitions) in
+            self.offsets.places_of(group).iter().filter(|it| is_doomed(&it.0))
+        {
             for &partition in partitions {
                 self.write_offset(clock, out, &OffsetKey { group, topic, partition }, None);
             }
@@ -193,7 +236,14 @@ impl Coordinator {
         key: &OffsetKey<'_>,
         value: Option<&OffsetValue<'_>>,
     ) {
-        let change = self.offsets.begin(key, value.map(Committed::from));
+        let change = self.offsets.begin(
+            key,
+            value.map(Committed::from),
+            self.writes.producer.map(|it| it.0),
+        );
+        if let Some((group, value)) = self.group_mut(key.group).zip(value) {
+            group.stamp = value.stamp;
+        }
         let (key, value) = (layout::offset_key(key), value.map(|value| layout::value(value)));
         self.writes.append(clock, out, (&key, value.as_deref()), Effect::Offset(change));
     }
@@ -234,7 +284,38 @@ impl Coordinator {
         result.unwrap_or(Err(ErrorCode::UNKNOWN_MEMBER_ID))
     }
 
-    /// Group replies carry no text, so the log is where a limit explains itself.
+    /// Leaves what must be written before the answer in the open batch.
+    pub fn beat<'a>(
+        &mut self,
+        clock: Clock,
+        out: &mut Outbox,
+        beat: &Beat<'a>,
+    ) -> Result<ConsumerGroupHeartbeatResponse<'a>, Refusal> {
+        let id = beat.request.group_id;
+        let not_found =
+            |message: &'static str| Refusal(ErrorCode::GROUP_ID_NOT_FOUND, message.into());
+        if self.writes.is_backlogged() {
+            return Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS.into());
+        }
+        if beat.is_joining() && self.group(id).is_none() {
+            self.create(clock, out, id)?;
+        }
+        let result = self.update(clock, out, id, |group, step| {
+            if group.consumers.is_none() {
+                if !beat.is_joining() || !group.is_vacant() {
+                    return Err(not_found(
+                        "the group uses the classic protocol; stop all its members before any sets group.protocol=consumer",
+                    ));
+                }
+                // Epoch 1 is that of the empty group, as in Kafka.
+                (group.generation, group.protocol_type) = (1, CONSUMER_PROTOCOL_TYPE.into());
+            }
+            group.beat(step, beat)
+        });
+        result.unwrap_or(Err(not_found("there is no such group")))
+    }
+
+    /// Classic replies carry no text, so the log is where a limit explains itself.
     pub fn warn(&mut self, clock: Clock, message: std::fmt::Arguments<'_>) {
         if clock.now >= self.quiet_until {
             self.quiet_until = clock.now + WARNING_INTERVAL;
@@ -253,11 +334,19 @@ impl Coordinator {
         }
     }
 
+    /// A marker is replicated.
+    pub fn end_transaction(&mut self, producer_id: i64, commits: bool) {
+        for group in self.offsets.end_transaction(producer_id, commits) {
+            self.track(&group);
+        }
+    }
+
     /// Every write up to `last` is replicated.
     pub fn written(&mut self, clock: Clock, out: &mut Outbox, last: WriteId) {
         while let Some(write) = self.writes.pop_through(last) {
             for effect in write.effects {
                 match effect {
+                    Effect::None => {}
                     Effect::Offset(change) => self.offsets.finish(change),
                     Effect::GroupStored(id) => {
                         self.update(clock, out, &id, |group, step| group.stored(step, write.id));

@@ -57,8 +57,11 @@ impl Group {
     /// Unless this fails, the reply is sent or the member is left waiting for it.
     pub fn join(&mut self, step: &mut Step<'_>, join: &Join<'_>) -> Result<(), ErrorCode> {
         let request = join.request;
-        if !self.shares_a_protocol(request) {
+        if self.has_consumers() || !self.shares_a_protocol(request) {
             return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
+        }
+        if self.consumers.take().is_some() {
+            self.generation = 0;
         }
         let terms = Terms::of(request);
         match (request.member_id, request.group_instance_id) {
@@ -251,7 +254,7 @@ impl Group {
         self.begin_generation(step);
     }
 
-    fn next_generation(&mut self) {
+    pub fn next_generation(&mut self) {
         // Negative generations mean "not a member".
         self.generation = self.generation.checked_add(1).unwrap_or(1);
     }

@@ -1,4 +1,4 @@
-//! One group's members and its cycle of rebalances. How a member gets in is in `join`.
+//! One group, and the classic protocol's cycle of rebalances. How a member gets in is in `join`.
 //!
 //! ```text
 //! Empty -> Joining -> Syncing -> Stable
@@ -11,14 +11,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::consumers::{Consumers, Part};
 use super::layout::{self, GroupValue};
 use super::member::{MEMBER_BYTES, Member};
 use super::outbox::{Outbox, WriteId};
 use super::writes::{Effect, MAX_RECORD_BYTES, Writes};
 use super::{Clock, Settings, duration_from_ms};
 use crate::wire::kafka::{
-    ErrorCode, HeartbeatRequest, MemberIdentity, OffsetCommitRequest, ReplyTo, SyncGroupRequest,
-    SyncGroupResponse,
+    ErrorCode, HeartbeatRequest, MemberIdentity, ReplyTo, SyncGroupRequest, SyncGroupResponse,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -56,6 +56,8 @@ impl Phase {
 /// What a group may use of its coordinator while it handles one event.
 pub(super) struct Step<'a> {
     pub clock: Clock,
+    /// The partition's own clock.
+    pub stamp: i64,
     pub settings: &'a Settings,
     /// How much more memory the group's members may take.
     pub spare_bytes: usize,
@@ -78,6 +80,22 @@ pub(super) struct Group {
     /// Members that owe a SyncGroup are removed at this time.
     pub sync_deadline: Duration,
     pub is_in_log: bool,
+    /// The partition's clock in its last record.
+    pub stamp: i64,
+    /// Set if the broker deals its partitions. The classic phase then stays empty.
+    pub consumers: Option<Box<Consumers>>,
+    /// The last write of a heartbeat of those.
+    pub last_write: WriteId,
+}
+
+/// Who commits offsets.
+pub(super) struct Committer<'a> {
+    pub member_id: &'a str,
+    pub instance_id: Option<&'a str>,
+    pub generation: i32,
+    pub is_transactional: bool,
+    /// Whether its request is new enough for a group with `consumers`.
+    pub knows_epochs: bool,
 }
 
 impl Group {
@@ -98,6 +116,7 @@ impl Group {
                 .map(|member| (member.member_id.into(), Member::restore(member, protocol)))
                 .collect(),
             is_in_log: true,
+            stamp: stored.stamp,
             ..Self::new(id)
         }
     }
@@ -113,13 +132,15 @@ impl Group {
             leader: has_members.then_some(&self.leader),
             current_state_timestamp: step.clock.wall_ms,
             members: members.map(|(id, member)| member.stored(id, &self.protocol)).collect(),
+            stamp: step.stamp,
+            has_consumers: self.consumers.is_some(),
         });
         let key = layout::group_key(&self.id);
         let fits = key.len() + value.len() <= MAX_RECORD_BYTES;
         if fits {
             let effect = Effect::GroupStored(self.id.clone());
             step.writes.append(step.clock, step.out, (&key, Some(&value)), effect);
-            self.is_in_log = true;
+            (self.is_in_log, self.stamp) = (true, step.stamp);
         }
         fits
     }
@@ -128,11 +149,21 @@ impl Group {
     pub fn bytes(&self) -> usize {
         let members: usize =
             self.members.iter().map(|(id, member)| id.len() + member.bytes()).sum();
-        members + self.promised_ids.len() * MEMBER_BYTES
+        let consumers = self.consumers.as_ref().map_or(0, |it| it.bytes());
+        members + consumers + self.promised_ids.len() * MEMBER_BYTES
     }
 
     pub fn is_vacant(&self) -> bool {
-        self.phase == Phase::Empty && self.promised_ids.is_empty()
+        self.phase == Phase::Empty && self.promised_ids.is_empty() && !self.has_consumers()
+    }
+
+    pub fn has_consumers(&self) -> bool {
+        self.consumers.as_ref().is_some_and(|consumers| !consumers.is_empty())
+    }
+
+    /// As Kafka names it.
+    pub fn state(&self) -> &'static str {
+        self.consumers.as_ref().map_or(self.phase.name(), |it| it.state(self.generation))
     }
 
     pub fn static_member_id(&self, instance_id: &str) -> Option<&String> {
@@ -184,14 +215,31 @@ impl Group {
     pub fn admit_commit(
         &mut self,
         now: Duration,
-        request: &OffsetCommitRequest<'_>,
+        who: &Committer<'_>,
+        parts: impl Iterator<Item = Part>,
     ) -> Result<(), ErrorCode> {
-        let (phase, generation) = (self.phase, request.generation_id_or_member_epoch);
-        if generation < 0 && phase == Phase::Empty {
+        let &Committer { member_id, instance_id, generation, is_transactional, .. } = who;
+        let phase = self.phase;
+        // Older transactional producers do not say for which member they commit.
+        let is_nameless = is_transactional && member_id.is_empty() && instance_id.is_none();
+        if generation < 0 && (is_nameless || phase == Phase::Empty && !self.has_consumers()) {
             return Ok(());
         }
-        let member =
-            self.current_member(request.member_id, request.group_instance_id, generation)?;
+        if let Some(consumers) = &self.consumers {
+            return match consumers.admit_commit(member_id, generation, parts) {
+                Err(ErrorCode::STALE_MEMBER_EPOCH) if is_transactional => {
+                    Err(ErrorCode::ILLEGAL_GENERATION)
+                }
+                Err(ErrorCode::STALE_MEMBER_EPOCH) | Ok(()) if !who.knows_epochs => {
+                    Err(ErrorCode::UNSUPPORTED_VERSION)
+                }
+                result => result,
+            };
+        }
+        let member = self.current_member(member_id, instance_id, generation)?;
+        if is_transactional {
+            return Ok(());
+        }
         if matches!(phase, Phase::Syncing { .. }) {
             return Err(ErrorCode::REBALANCE_IN_PROGRESS);
         }
@@ -344,11 +392,13 @@ impl Group {
             _ => self.members.values().any(|member| member.owes_sync).then_some(self.sync_deadline),
         };
         let sessions = self.members.values().filter_map(Member::deadline);
-        sessions.chain(self.promised_ids.values().copied()).chain(phase).min()
+        let consumers = self.consumers.as_ref().and_then(|it| it.next_deadline());
+        sessions.chain(self.promised_ids.values().copied()).chain(phase).chain(consumers).min()
     }
 
     /// Removes whoever has been silent for too long.
     pub fn expire(&mut self, step: &mut Step<'_>) {
+        self.expire_consumers(step);
         let (now, before) = (step.clock.now, self.members.len());
         self.promised_ids.retain(|_, expires| *expires > now);
         self.members.retain(|id, member| {

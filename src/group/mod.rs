@@ -1,20 +1,21 @@
-//! The coordinator of classic consumer groups, as a state machine without I/O.
+//! The coordinator of consumer groups, as a state machine without I/O.
 //!
 //! Each group belongs to one partition of `__consumer_offsets`, and the broker that leads the
 //! partition coordinates it. The broker drives `Groups`:
 //!
-//! 1. On becoming leader: `begin_loading`, `load` for each record of the log, `finish_loading`.
+//! 1. On becoming leader: `begin_loading`, `load` for each batch of the log, `finish_loading`.
 //! 2. Then `handle` for each request, `handle_timeout` at `next_deadline`, and `written` for each
 //!    batch once it is replicated. After any of these, `poll_output` until it is empty.
 //! 3. On losing the partition, or when a write fails or takes too long: `resign`.
 //!
 //! Every request that decodes gets exactly one reply. Memory is never rolled back: after a failed
-//! write it is thrown away and read again from the log. Left out: the group protocol of KIP-848,
-//! transactional commits, and the expiry of offsets.
+//! write it is thrown away and read again from the log.
 
 mod admin;
 mod commits;
+mod consumers;
 mod coordinator;
+mod expiry;
 mod join;
 mod layout;
 mod member;
@@ -22,6 +23,7 @@ mod membership;
 mod offsets;
 mod outbox;
 mod router;
+mod small_map;
 #[cfg(test)]
 mod tests;
 mod writes;
@@ -36,10 +38,12 @@ pub use writes::MAX_WRITE_BYTES;
 use crate::wire::kafka::Uuid;
 pub use crate::wire::kafka::{OFFSETS_TOPIC, ReplyTo};
 
+/// Of each internal topic: one for each broker of a usual site. It can never change afterwards.
+pub const PARTITIONS: i32 = 3;
 /// A group's id is repeated in the key of each of its offsets.
 const MAX_GROUP_ID_BYTES: usize = 1024;
 
-/// The timeouts and the limit on metadata default to Kafka's. The other limits hold for each
+/// The timeouts of members and the limit on metadata default to Kafka's. The other limits hold for each
 /// partition of the offsets topic.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -47,6 +51,11 @@ pub struct Settings {
     pub initial_rebalance_delay: Duration,
     pub min_session_timeout: Duration,
     pub max_session_timeout: Duration,
+    /// Where the broker deals the partitions, it also sets these two.
+    pub consumer_heartbeat_interval: Duration,
+    pub consumer_session_timeout: Duration,
+    /// How long a group without members keeps its offsets. A site can be away for weeks.
+    pub offsets_retention: Duration,
     pub max_groups: usize,
     pub max_members_per_group: usize,
     /// Memory for the names, subscriptions and assignments of all members.
@@ -62,7 +71,10 @@ impl Default for Settings {
             initial_rebalance_delay: Duration::from_secs(3),
             min_session_timeout: Duration::from_secs(6),
             max_session_timeout: Duration::from_mins(30),
-            max_groups: 2_000,
+            consumer_heartbeat_interval: Duration::from_secs(5),
+            consumer_session_timeout: Duration::from_secs(45),
+            offsets_retention: Duration::from_hours(90 * 24),
+            max_groups: 4_000,
             max_members_per_group: 1_000,
             max_member_bytes: 4 << 20,
             max_offset_bytes: 8 << 20,
@@ -84,6 +96,7 @@ pub trait Topics {
     /// A topic's id and number of partitions.
     fn find(&self, name: &str) -> Option<(Uuid, i32)>;
     fn name_of(&self, id: &Uuid) -> Option<&str>;
+    fn names(&self) -> Vec<&str>;
 }
 
 /// What the broker knows as a request arrives.
@@ -98,7 +111,7 @@ pub struct Context<'a> {
     pub surely_current: bool,
 }
 
-/// The partition of `OFFSETS_TOPIC` that holds a group: Java's hash of the id, as in Kafka.
+/// The partition of its internal topic that holds an id: by Java's hash, as in Kafka.
 pub fn partition_for(group_id: &str, partition_count: i32) -> i32 {
     let hash = group_id
         .encode_utf16()

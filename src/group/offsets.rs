@@ -1,8 +1,10 @@
-//! The table of committed offsets. It shows a change only once that is replicated.
+//! The table of committed offsets. It shows a change only once that is replicated, and one in a
+//! transaction only once its marker is. Of two changes the later in the log wins.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::layout::{OffsetKey, OffsetValue};
+use super::small_map::SmallMap;
 use crate::wire::kafka::Uuid;
 
 /// An offset's share of the maps that hold it, the same on every architecture.
@@ -30,25 +32,42 @@ pub(super) struct OffsetChange {
     topic: Box<str>,
     partition: i32,
     committed: Option<Committed>,
+    /// Whose transaction it belongs to.
+    producer_id: Option<i64>,
 }
 
 #[derive(Default)]
 struct Slot {
     replicated: Option<Committed>,
-    changes_in_flight: usize,
+    /// Waiting for these producers' markers, in the order of the log.
+    staged: Vec<(i64, Committed)>,
+    changes_in_flight: u32,
+    /// Those of them that belong to transactions.
+    staged_in_flight: u32,
 }
 
 impl Slot {
     fn metadata_bytes(&self) -> usize {
         self.replicated.as_ref().map_or(0, |committed| committed.metadata.len())
     }
+
+    fn extra_bytes(&self) -> usize {
+        let staged = self.staged.iter().map(|(_, committed)| SLOT_BYTES + committed.metadata.len());
+        self.metadata_bytes() + staged.sum::<usize>()
+    }
+
+    fn is_unstable(&self) -> bool {
+        !self.staged.is_empty() || self.staged_in_flight > 0
+    }
 }
 
-type ByName<T> = BTreeMap<Box<str>, T>;
+type ByTopic = SmallMap<Box<str>, SmallMap<i32, Slot>>;
 
 #[derive(Default)]
 pub(super) struct Offsets {
-    by_group: ByName<ByName<BTreeMap<i32, Slot>>>,
+    by_group: BTreeMap<Box<str>, ByTopic>,
+    /// The groups in which each producer may have staged offsets.
+    staging: BTreeMap<i64, BTreeSet<Box<str>>>,
     bytes: usize,
 }
 
@@ -66,6 +85,10 @@ impl Offsets {
         self.by_group.contains_key(group)
     }
 
+    pub fn has_transaction(&self, group: &str) -> bool {
+        self.staging.values().any(|groups| groups.contains(group))
+    }
+
     fn slot(&self, key: &OffsetKey<'_>) -> Option<&Slot> {
         self.by_group.get(key.group)?.get(key.topic)?.get(&key.partition)
     }
@@ -79,16 +102,24 @@ impl Offsets {
         self.slot(key)?.replicated.as_ref()
     }
 
+    /// Whether an open transaction may yet change it.
+    pub fn is_unstable(&self, key: &OffsetKey<'_>) -> bool {
+        self.slot(key).is_some_and(Slot::is_unstable)
+    }
+
     /// Whether the log already ends with `committed` for this key.
     pub fn is_settled_at(&self, key: &OffsetKey<'_>, committed: &Committed) -> bool {
         self.slot(key).is_some_and(|slot| {
-            slot.changes_in_flight == 0 && slot.replicated.as_ref() == Some(committed)
+            slot.changes_in_flight == 0
+                && slot.staged.is_empty()
+                && slot.replicated.as_ref() == Some(committed)
         })
     }
 
     /// A commit that takes no more memory always fits, so that a full table stops no consumer.
     pub fn has_room(&self, key: &OffsetKey<'_>, metadata: &str, max_bytes: usize) -> bool {
         let growth = match self.slot(key) {
+            Some(slot) if slot.is_unstable() => SLOT_BYTES + metadata.len(),
             Some(slot) => metadata.len().saturating_sub(slot.metadata_bytes()),
             None => slot_bytes(key) + metadata.len(),
         };
@@ -100,40 +131,82 @@ impl Offsets {
         &self,
         group: &str,
     ) -> impl Iterator<Item = (&str, impl Iterator<Item = i32>)> {
-        let topics = self.by_group.get(group).into_iter().flatten();
-        topics.map(|(topic, partitions)| (&**topic, partitions.keys().copied()))
+        let topics = self.by_group.get(group).into_iter().flat_map(SmallMap::iter);
+        topics.map(|(topic, partitions)| (&**topic, partitions.iter().map(|(index, _)| *index)))
     }
 
-    pub fn load(&mut self, key: &OffsetKey<'_>, committed: Option<Committed>) {
-        self.update(key, |slot| slot.replicated = committed);
-    }
-
-    pub fn begin(&mut self, key: &OffsetKey<'_>, committed: Option<Committed>) -> OffsetChange {
-        self.update(key, |slot| slot.changes_in_flight += 1);
+    pub fn begin(
+        &mut self,
+        key: &OffsetKey<'_>,
+        committed: Option<Committed>,
+        producer_id: Option<i64>,
+    ) -> OffsetChange {
+        self.update(key, |slot| {
+            slot.changes_in_flight += 1;
+            slot.staged_in_flight += u32::from(producer_id.is_some());
+        });
         let (group, topic) = (key.group.into(), key.topic.into());
-        OffsetChange { group, topic, partition: key.partition, committed }
+        OffsetChange { group, topic, partition: key.partition, committed, producer_id }
     }
 
     pub fn finish(&mut self, change: OffsetChange) {
-        let OffsetChange { group, topic, partition, committed } = change;
+        let OffsetChange { group, topic, partition, committed, producer_id } = change;
         self.update(&OffsetKey { group: &group, topic: &topic, partition }, |slot| {
             slot.changes_in_flight -= 1;
-            slot.replicated = committed;
+            if let Some(producer_id) = producer_id {
+                slot.staged_in_flight -= 1;
+                slot.staged.retain(|(by, _)| *by != producer_id);
+                slot.staged.extend(committed.map(|committed| (producer_id, committed)));
+            } else {
+                (slot.replicated, slot.staged) = (committed, Vec::new());
+            }
         });
+        if let Some(producer_id) = producer_id {
+            self.staging.entry(producer_id).or_default().insert(group);
+        }
+    }
+
+    /// Gives the groups that it touched.
+    pub fn end_transaction(&mut self, producer_id: i64, commits: bool) -> BTreeSet<Box<str>> {
+        let groups = self.staging.remove(&producer_id).unwrap_or_default();
+        let end = |slot: &mut Slot| {
+            let Some(place) = slot.staged.iter().position(|it| it.0 == producer_id) else { return };
+            let (_, committed) = slot.staged.remove(place);
+            if commits {
+                slot.staged.drain(..place);
+                slot.replicated = Some(committed);
+            }
+            slot.staged.shrink_to_fit();
+        };
+        for group in &groups {
+            for (topic, partitions) in self.places_of(group) {
+                for partition in partitions {
+                    self.update(&OffsetKey { group, topic: &topic, partition }, end);
+                }
+            }
+        }
+        groups
+    }
+
+    /// A copy of `topics_of`, for a caller that changes the table.
+    pub fn places_of(&self, group: &str) -> Vec<(String, Vec<i32>)> {
+        self.topics_of(group)
+            .map(|(topic, partitions)| (topic.into(), partitions.collect()))
+            .collect()
     }
 
     /// Keeps `bytes` true, and leaves no empty slot or map behind.
     fn update(&mut self, key: &OffsetKey<'_>, change: impl FnOnce(&mut Slot)) {
         let topics = self.by_group.entry(key.group.into()).or_default();
-        let partitions = topics.entry(key.topic.into()).or_default();
-        let slot = partitions.entry(key.partition).or_insert_with(|| {
+        let partitions = topics.get_or_insert_with(key.topic.into(), SmallMap::default);
+        let slot = partitions.get_or_insert_with(key.partition, || {
             self.bytes += slot_bytes(key);
             Slot::default()
         });
-        self.bytes -= slot.metadata_bytes();
+        self.bytes -= slot.extra_bytes();
         change(slot);
-        self.bytes += slot.metadata_bytes();
-        if slot.replicated.is_some() || slot.changes_in_flight > 0 {
+        self.bytes += slot.extra_bytes();
+        if slot.replicated.is_some() || slot.changes_in_flight > 0 || !slot.staged.is_empty() {
             return;
         }
         self.bytes -= slot_bytes(key);

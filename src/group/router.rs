@@ -3,15 +3,19 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::consumers::{Beat, Refusal};
 use super::coordinator::Coordinator;
 use super::join::Join;
 use super::outbox::{Outbox, Output, WriteId};
 use super::{Clock, Context, OFFSETS_TOPIC, Settings, Topics, partition_for};
+use crate::wire::batch::Batch;
 use crate::wire::kafka::{
-    ApiKey, ErrorCode, HeartbeatRequest, HeartbeatResponse, JoinGroupRequest, JoinGroupResponse,
-    LeaveGroupRequest, LeaveGroupResponse, Malformed, MemberIdentity, MemberResponse, ReplyTo,
-    RequestHeader, SyncGroupRequest, SyncGroupResponse,
+    ApiKey, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, ErrorCode,
+    HeartbeatRequest, HeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest,
+    LeaveGroupResponse, Malformed, MemberIdentity, MemberResponse, ReplyTo, RequestHeader,
+    SyncGroupRequest, SyncGroupResponse,
 };
+use crate::wire::records::{Marker, records};
 
 const FIRST_SYNC_VERSION_WITH_PROTOCOL: i16 = 5;
 
@@ -64,11 +68,13 @@ pub struct Groups {
     settings: Settings,
     pub(super) coordinators: Coordinators,
     pub(super) out: Outbox,
+    topics_version: u64,
 }
 
 impl Groups {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, coordinators: Coordinators::default(), out: Outbox::default() }
+        let (coordinators, out, topics_version) = Default::default();
+        Self { settings, coordinators, out, topics_version }
     }
 
     /// Whether `handle` takes requests of this kind.
@@ -77,6 +83,7 @@ impl Groups {
         matches!(api, JoinGroup | SyncGroup | Heartbeat | LeaveGroup)
             || matches!(api, OffsetCommit | OffsetFetch | OffsetDelete)
             || matches!(api, DescribeGroups | ListGroups | DeleteGroups)
+            || matches!(api, ConsumerGroupHeartbeat | ConsumerGroupDescribe)
     }
 
     pub fn poll_output(&mut self) -> Option<Output> {
@@ -89,15 +96,35 @@ impl Groups {
         self.coordinators.loading.insert(partition, Coordinator::new(partition, self.settings));
     }
 
-    /// Replays the next record of a loading partition. One that cannot be read is skipped.
-    pub fn load(&mut self, partition: i32, key: &[u8], value: Option<&[u8]>) {
+    /// Replays the next batch of a loading partition. A record that cannot be read is skipped.
+    pub fn load(&mut self, partition: i32, batch: Batch<'_>) {
         let Some(coordinator) = self.coordinators.loading.get_mut(&partition) else { return };
-        if let Err(cause) = coordinator.load(key, value) {
-            log::warn!(
-                "skipping a record of {OFFSETS_TOPIC}-{partition}: {cause}; a group may resume \
-                 from an earlier offset"
-            );
+        if let Some(Marker { producer_id, commits, .. }) = Marker::of(batch) {
+            return drop(coordinator.offsets.end_transaction(producer_id, commits));
         }
+        let producer_id = batch.is_transactional().then(|| batch.producer_id());
+        for record in records(batch, &mut Vec::new()).into_iter().flatten().flatten() {
+            if let Err(cause) =
+                coordinator.load(record.key.unwrap_or_default(), record.value, producer_id)
+            {
+                log::warn!(
+                    "skipping a record of {OFFSETS_TOPIC}-{partition}: {cause}; a group may resume \
+                     from an earlier offset"
+                );
+            }
+        }
+    }
+
+    /// Reports a marker that is replicated, in its place among the writes.
+    pub fn end_transaction(&mut self, partition: i32, producer_id: i64, commits: bool) {
+        if let Some(coordinator) = self.coordinators.active.get_mut(&partition) {
+            coordinator.end_transaction(producer_id, commits);
+        }
+    }
+
+    /// Topics or partitions may have come or gone.
+    pub fn topics_changed(&mut self) {
+        self.topics_version += 1;
     }
 
     /// To be called once the whole log is replayed, and all of it is replicated.
@@ -144,9 +171,11 @@ impl Groups {
         self.coordinators.active.values().filter_map(Coordinator::next_deadline).min()
     }
 
+    /// Also to be called every so often, since the expiry of groups has no deadline.
     pub fn handle_timeout(&mut self, clock: Clock) {
         for coordinator in self.coordinators.active.values_mut() {
             coordinator.handle_timeout(clock, &mut self.out);
+            coordinator.sweep(clock, &mut self.out);
         }
     }
 
@@ -178,6 +207,12 @@ impl Groups {
             ApiKey::DescribeGroups => self.describe(context, header.body(body)?, to)?,
             ApiKey::ListGroups => self.list(&header.body(body)?, to),
             ApiKey::DeleteGroups => self.delete(context, header.body(body)?, to)?,
+            ApiKey::ConsumerGroupHeartbeat => {
+                self.beat(context, header.client_id, &header.body(body)?, to)
+            }
+            ApiKey::ConsumerGroupDescribe => {
+                self.describe_consumers(context, header.body(body)?, to)?
+            }
             other => unreachable!("{other:?} is not a group request"),
         }
         Ok(())
@@ -199,6 +234,45 @@ impl Groups {
             let member_id = request.member_id;
             self.out.reply(to, &JoinGroupResponse { error_code, member_id, ..Default::default() });
         }
+    }
+
+    fn beat(
+        &mut self,
+        context: &mut Context<'_>,
+        client_id: &str,
+        request: &ConsumerGroupHeartbeatRequest<'_>,
+        to: ReplyTo,
+    ) {
+        let made_up =
+            request.member_id.is_empty().then(|| format!("{:032x}", context.rng.u128(..)));
+        let beat = Beat {
+            request,
+            member_id: made_up.as_deref().unwrap_or(request.member_id),
+            client_id,
+            client_address: context.client_address,
+            topics: context.topics,
+            topics_version: self.topics_version,
+        };
+        let refused = |Refusal(error_code, message)| ConsumerGroupHeartbeatResponse {
+            error_code,
+            error_message: Some(message),
+            ..Default::default()
+        };
+        let (out, id) = (&mut self.out, request.group_id);
+        let found = beat
+            .check(to.version)
+            .and_then(|()| Ok(self.coordinators.of_mut(context.topics, id)?));
+        let coordinator = match found {
+            Ok(coordinator) => coordinator,
+            Err(refusal) => return out.reply(to, &refused(refusal)),
+        };
+        let response = coordinator.beat(context.clock, out, &beat).unwrap_or_else(refused);
+        let writes = coordinator.update(context.clock, out, id, |group, step| {
+            step.writes.flush_all_for(to, step.out, &mut group.last_write)
+        });
+        out.reply_after(writes.unwrap_or(0), to, response, |response| {
+            *response = refused(ErrorCode::NOT_COORDINATOR.into());
+        });
     }
 
     fn sync(&mut self, context: &Context<'_>, request: &SyncGroupRequest<'_>, to: ReplyTo) {

@@ -9,7 +9,7 @@ use super::outbox::{Outbox, WriteId};
 use crate::wire::batch::HEADER_BYTES;
 use crate::wire::compression::Compression;
 use crate::wire::kafka::ReplyTo;
-use crate::wire::records::BatchBuilder;
+use crate::wire::records::{BatchBuilder, Producer};
 
 /// No batch is larger.
 pub const MAX_WRITE_BYTES: usize = 512 << 10;
@@ -22,6 +22,7 @@ const MAX_BACKLOG_BYTES: usize = 4 << 20;
 const MAX_BACKLOG_WRITES: usize = 4096;
 
 pub(super) enum Effect {
+    None,
     Offset(OffsetChange),
     /// The group of this name may be waiting to hand out its assignment.
     GroupStored(String),
@@ -37,6 +38,8 @@ pub(super) struct InFlight {
 pub(super) struct Writes {
     partition: i32,
     batch: BatchBuilder,
+    /// Set while the records belong to a transaction.
+    pub producer: Option<(i64, i16)>,
     effects: Vec<Effect>,
     in_flight: VecDeque<InFlight>,
     in_flight_bytes: usize,
@@ -47,6 +50,7 @@ impl Writes {
         Self {
             partition,
             batch: BatchBuilder::new(),
+            producer: None,
             effects: Vec::new(),
             in_flight: VecDeque::new(),
             in_flight_bytes: 0,
@@ -78,6 +82,10 @@ impl Writes {
         if self.batch.is_empty() {
             return None;
         }
+        if let Some((id, epoch)) = self.producer {
+            self.batch.set_producer(Producer { id, epoch, base_sequence: 0 });
+            self.batch.set_transactional(true);
+        }
         let batch = take(&mut self.batch).finish(Compression::None);
         let bytes = batch.len();
         let id = out.write(self.partition, batch);
@@ -94,6 +102,13 @@ impl Writes {
         self.effects.push(Effect::Release(to));
         self.flush(out);
         1
+    }
+
+    /// The same for a reply that must also wait for the write `last`, which this one replaces.
+    pub fn flush_all_for(&mut self, to: ReplyTo, out: &mut Outbox, last: &mut WriteId) -> usize {
+        *last = self.flush(out).unwrap_or(*last);
+        let awaited = self.in_flight.iter_mut().rev().find(|write| write.id == *last);
+        awaited.map(|write| write.effects.push(Effect::Release(to))).into_iter().count()
     }
 
     pub fn is_in_flight(&self, id: WriteId) -> bool {

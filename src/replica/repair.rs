@@ -11,9 +11,10 @@ use bytes::Bytes;
 
 use super::{Context, Recipient, Replicas};
 use crate::store::{Found, Mend, State, Wanted};
+use crate::wire::batch::batches;
 use crate::wire::ids::{LogId, NodeId};
 use crate::wire::peer::{Nodes, ReplicaMessage};
-use crate::wire::records::clip;
+use crate::wire::records::{clip, empty_batch};
 
 const PATCH_BYTES: usize = 1 << 20;
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(3);
@@ -151,6 +152,16 @@ impl Replicas {
         bytes: &[u8],
         offsets: Range<i64>,
     ) {
-        self.send_to(context, to, ReplicaMessage::Patch { log, batches: &clip(bytes, offsets) });
+        // The other replica may have erased its aborted records, and forgotten which they were.
+        let (transactions, mut patch) = (&context.logs.open(log).summary.transactions, Vec::new());
+        for batch in batches(&clip(bytes, offsets)) {
+            if transactions.has_aborted(batch) {
+                let offsets = batch.base_offset()..batch.end_offset();
+                patch.extend(empty_batch(offsets, batch.leader_epoch()));
+            } else {
+                patch.extend_from_slice(batch.bytes());
+            }
+        }
+        self.send_to(context, to, ReplicaMessage::Patch { log, batches: &patch });
     }
 }

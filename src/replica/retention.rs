@@ -5,6 +5,8 @@ use super::{Context, Replicas};
 use crate::cluster::{Cleanup, Compacting};
 use crate::store::{Log, Order, Segment, State};
 
+const JOINED_BYTES_MAX: u32 = 1 << 20;
+
 impl Replicas {
     pub(super) fn upkeep(&mut self, context: &mut Context<'_>) {
         let age = context.logs.age();
@@ -15,8 +17,12 @@ impl Replicas {
                 let start = expired_until(log, &cleanup, age).min(log.summary.watermark);
                 // A replica that misses a tombstone would keep the value for ever.
                 let may_purge = partition.in_sync.len() == partition.replicas.len();
-                let (rolls, order) =
-                    (should_roll(log, &cleanup, age), compaction(log, &cleanup, age, may_purge));
+                let order = compaction(log, &cleanup, age, may_purge);
+                let order = order.or_else(|| erasure(log, &cleanup));
+                let rolls = should_roll(log, &cleanup, age)
+                    || order.is_none()
+                        && log.summary.open_since.is_some()
+                        && log.summary.transactions.to_erase().is_some();
                 if start > log.summary.start && self.leader(id).is_some() {
                     self.raise_start(context, id, start, false);
                 } else if rolls {
@@ -57,7 +63,7 @@ fn compaction(log: &Log, cleanup: &Cleanup, age: i64, may_purge: bool) -> Option
     let (segments, compacted) = (log.layout.segments(), log.layout.compacted);
     let is_ripe = |segment: &&Segment| {
         segment.state != State::Open
-            && segment.end <= log.summary.watermark
+            && segment.end <= log.summary.stable()
             && age - segment.arrived >= min_lag
     };
     let ripe = &segments[..segments.iter().take_while(is_ripe).count()];
@@ -72,6 +78,28 @@ fn compaction(log: &Log, cleanup: &Cleanup, age: i64, may_purge: bool) -> Option
     (is_worth_it || purges).then(|| Order {
         until: ripe.last().map_or(0, |last| last.end),
         purges_since,
-        joins_within: cleanup.retention_ms.map_or(i64::MAX, |_| cleanup.roll_ms),
+        joins_within: joins_within(cleanup),
+        only_aborted_from: None,
+    })
+}
+
+fn joins_within(cleanup: &Cleanup) -> i64 {
+    cleanup.retention_ms.map_or(i64::MAX, |_| cleanup.roll_ms)
+}
+
+/// A pass that lets a log forget its aborted transactions, if it remembers too many.
+fn erasure(log: &Log, cleanup: &Cleanup) -> Option<Order> {
+    let (first, stable) = (log.summary.transactions.to_erase()?, log.summary.stable());
+    let is_ripe = |segment: &&Segment| segment.state != State::Open && segment.end <= stable;
+    let (all, affected) = (log.layout.segments(), log.layout.from(first));
+    let until = affected.iter().take_while(is_ripe).last()?.end;
+    // Each pass needs a roll. Taking a small segment along keeps their number down.
+    let before = all[..all.len() - affected.len()].last();
+    let from = before.filter(|it| it.bytes() < JOINED_BYTES_MAX).unwrap_or(&affected[0]).base;
+    (until > log.layout.compacted.erased_until).then(|| Order {
+        until,
+        purges_since: None,
+        joins_within: joins_within(cleanup),
+        only_aborted_from: Some(from),
     })
 }

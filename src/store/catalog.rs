@@ -170,7 +170,11 @@ impl Catalog {
                 state.summary.open_since = None;
             }
             Entry::Replace { log, segments } => self.replace(log, &segments),
-            Entry::Compacted { log, compacted } => self.log(log).layout.compacted = compacted,
+            Entry::Compacted { log, compacted } => {
+                let state = self.log(log);
+                state.summary.transactions.forget_before(compacted.erased_until);
+                state.layout.compacted = compacted;
+            }
             Entry::Lost { log, offsets } => self.log(log).summary.note_lost(offsets),
             Entry::Backdate { before, by } => {
                 for LogState { summary, layout, .. } in self.logs.values_mut() {

@@ -3,6 +3,9 @@
 //! A pass first maps the keys that are new since the last pass, as many as fit. It then weighs each
 //! older segment, and rewrites those that would shrink or are small enough to join. Dropped offsets
 //! stay covered by batches without records, so a log has no gaps and keeps its epochs.
+//!
+//! Records of aborted transactions go too. Those of committed ones become plain records, after
+//! which their markers are needed no more than a tombstone is, and go in the same way.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -15,15 +18,17 @@ use super::disk::Disk;
 use super::format::field;
 use super::garbage::Garbage;
 use super::layout::Compacted;
-use super::producers::Producers;
 use super::segment::{self, FileId, Segment, State};
 use super::settle::{Appender, Round};
+use super::summary::Summary;
 use super::survey::Survey;
 use super::writer::Store;
 use crate::wire::batch::{Batch, HEADER_BYTES, MAX_BATCH_BYTES};
 use crate::wire::compression::Compression;
 use crate::wire::ids::LogId;
-use crate::wire::records::{BatchBuilder, EMPTY_OFFSETS_MAX, Record, empty_batch, records};
+use crate::wire::records::{
+    BatchBuilder, EMPTY_OFFSETS_MAX, Record, empty_batch, outside_transaction, records,
+};
 
 /// About 3 MiB. A log with more new keys takes several passes.
 const KEYS_MAX: usize = 1 << 16;
@@ -36,6 +41,8 @@ pub struct Order {
     pub purges_since: Option<i64>,
     /// Segments join only within such a span of arrivals, so that old records still expire.
     pub joins_within: i64,
+    /// Makes it a pass that drops only aborted records, from the segment at this offset on.
+    pub only_aborted_from: Option<i64>,
 }
 
 pub struct Compaction {
@@ -75,6 +82,7 @@ struct EmptyRun(Option<(Range<i64>, i32)>);
 /// Decides which records stay.
 #[derive(Default)]
 struct Sieve {
+    takes_only_aborted: bool,
     latest: BTreeMap<[u8; 16], i64>,
     mapped_until: i64,
     is_full: bool,
@@ -94,8 +102,12 @@ fn hash(key: &[u8]) -> [u8; 16] {
 }
 
 impl Sieve {
-    fn map(&mut self, batch: Batch<'_>) {
+    fn map(&mut self, batch: Batch<'_>, summary: &Summary) {
         if self.is_full || batch.end_offset() <= self.mapped_until {
+            return;
+        }
+        if batch.is_control() || summary.transactions.has_aborted(batch) {
+            self.mapped_until = batch.end_offset();
             return;
         }
         let unmapped = records(batch, &mut self.scratch).into_iter().flatten().flatten();
@@ -109,8 +121,22 @@ impl Sieve {
         self.mapped_until = batch.end_offset();
     }
 
-    fn sift(&mut self, batch: Batch<'_>, producers: &Producers) -> Sifted {
+    fn sift(&mut self, batch: Batch<'_>, summary: &Summary) -> Sifted {
         let mut kept = BatchBuilder::replacing(batch);
+        kept.set_transactional(false);
+        let is_recent = summary.producers.is_recent(batch.producer_id(), batch.base_offset());
+        if summary.transactions.has_aborted(batch) {
+            return if is_recent { Sifted::Thinned(kept) } else { Sifted::Nothing };
+        }
+        if self.takes_only_aborted {
+            let is_spent = batch.record_count() == 0 && !is_recent;
+            return if is_spent { Sifted::Nothing } else { Sifted::Whole };
+        }
+        if batch.is_control() {
+            let stays = batch.base_offset() >= self.purges_below;
+            self.keeps_tombstones |= stays && batch.base_offset() < self.mapped_until;
+            return if stays { Sifted::Whole } else { Sifted::Nothing };
+        }
         let Ok(all) = records(batch, &mut self.scratch) else { return Sifted::Whole };
         for record in all {
             let Ok(record @ Record { offset, key, value, .. }) = record else {
@@ -123,9 +149,9 @@ impl Sieve {
                 kept.keep(&record);
             }
         }
-        if kept.is_empty() && !producers.is_recent(batch.producer_id(), batch.base_offset()) {
+        if kept.is_empty() && !is_recent {
             Sifted::Nothing
-        } else if kept.record_count() == batch.record_count() {
+        } else if kept.record_count() == batch.record_count() && !batch.is_transactional() {
             Sifted::Whole
         } else {
             Sifted::Thinned(kept)
@@ -166,11 +192,8 @@ impl EmptyRun {
                 let codec = Compression::from_attributes(batch.attributes());
                 let thinned = kept.finish(codec.unwrap_or(Compression::None));
                 // Its producer may have had a stronger compressor.
-                out.extend_from_slice(if thinned.len() > MAX_BATCH_BYTES {
-                    batch.bytes()
-                } else {
-                    &thinned
-                });
+                let fits = thinned.len() <= MAX_BATCH_BYTES;
+                out.extend(if fits { thinned } else { outside_transaction(batch) });
             }
             Sifted::Nothing => self.0 = Some((batch.base_offset()..end, epoch)),
         }
@@ -179,7 +202,13 @@ impl EmptyRun {
 
 impl Compaction {
     fn new(log: LogId, state: &LogState, order: Order) -> Option<Self> {
-        let Compacted { until, tombstones } = state.layout.compacted;
+        if let Some(next) = order.only_aborted_from {
+            let sieve =
+                Sieve { takes_only_aborted: true, mapped_until: order.until, ..Sieve::default() };
+            let phase = Phase::Weighing { group: None, segment: Weight::default() };
+            return Some(Self { log, order, sieve, phase, next, survey: None });
+        }
+        let Compacted { until, tombstones, .. } = state.layout.compacted;
         let due = tombstones.filter(|&(_, since)| Some(since) <= order.purges_since);
         let (next, purges_below) = (until.max(state.layout.first()), due.map_or(0, |due| due.0));
         let sieve = Sieve { mapped_until: next, purges_below, ..Sieve::default() };
@@ -207,12 +236,12 @@ impl Compaction {
         state: &LogState,
         mut survey: Survey,
     ) -> io::Result<Option<Survey>> {
-        let (sieve, producers, mut out) = (&mut self.sieve, &state.summary.producers, Vec::new());
+        let (sieve, summary, mut out) = (&mut self.sieve, &state.summary, Vec::new());
         let visit = |batch: Batch<'_>| match &mut self.phase {
-            Phase::Mapping => sieve.map(batch),
-            Phase::Weighing { segment, .. } => segment.add(batch, &sieve.sift(batch, producers)),
+            Phase::Mapping => sieve.map(batch, summary),
+            Phase::Weighing { segment, .. } => segment.add(batch, &sieve.sift(batch, summary)),
             Phase::Writing { empty, .. } => {
-                empty.write(batch, sieve.sift(batch, producers), &mut out)
+                empty.write(batch, sieve.sift(batch, summary), &mut out)
             }
         };
         let guard = state.layout.guard_of(survey.segment.file);
@@ -348,14 +377,18 @@ impl Store {
         Ok(true)
     }
 
-    fn finish_pass(&mut self, Compaction { log, sieve, order, .. }: &Compaction) {
+    fn finish_pass(&mut self, Compaction { log, sieve, order, next, .. }: &Compaction) {
         let (log, age, until) = (*log, self.age(), sieve.mapped_until);
         log::debug!("compacted {log} up to offset {until}");
-        // Those that wait already keep their turn, or steady new ones would put it off for ever.
-        let waiting = self.catalog.log(log).layout.compacted.tombstones;
-        let waiting = waiting.filter(|_| sieve.purges_below == 0);
-        let tombstones = sieve.keeps_tombstones.then(|| waiting.unwrap_or((until, age)));
-        self.stage_move(log, Entry::Compacted { log, compacted: Compacted { until, tombstones } });
+        let mut compacted = self.catalog.log(log).layout.compacted;
+        compacted.erased_until = compacted.erased_until.max(until.min(*next));
+        if !sieve.takes_only_aborted {
+            // Those that wait already keep their turn, or steady new ones would put it off for ever.
+            let waiting = compacted.tombstones.filter(|_| sieve.purges_below == 0);
+            compacted.tombstones = sieve.keeps_tombstones.then(|| waiting.unwrap_or((until, age)));
+            compacted.until = until;
+        }
+        self.stage_move(log, Entry::Compacted { log, compacted });
         if sieve.is_full {
             self.chores.orders.entry(log).or_insert(*order);
         }

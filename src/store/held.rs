@@ -40,6 +40,7 @@ impl Log {
         self.tail.drain(..self.tail.partition_point(|chunk| base_offset(chunk) < layout.end));
         self.tail.shrink_to(self.tail.len() * 2);
         self.summary.epochs.forget_before(layout.first());
+        self.summary.transactions.forget_before(layout.compacted.erased_until);
         self.layout = layout;
     }
 

@@ -23,6 +23,8 @@ pub struct Compacted {
     pub until: i64,
     /// There are tombstones below this offset, and they have been alone since this time.
     pub tombstones: Option<(i64, i64)>,
+    /// No record of an aborted transaction is left below this offset.
+    pub erased_until: i64,
 }
 
 impl Layout {
@@ -94,8 +96,8 @@ impl Layout {
             self.close();
         }
         self.end = self.end.min(end);
-        let Compacted { until, tombstones } = &mut self.compacted;
-        *until = end.min(*until);
+        let Compacted { until, tombstones, erased_until } = &mut self.compacted;
+        (*until, *erased_until) = (end.min(*until), end.min(*erased_until));
         tombstones.iter_mut().for_each(|(below, _)| *below = end.min(*below));
         unused
     }

@@ -302,7 +302,7 @@ impl Logs {
         let summary = &mut self.log(log).summary;
         let rises = offset > summary.watermark;
         if rises {
-            summary.watermark = offset;
+            summary.raise_watermark(offset);
             self.issue(Command::Watermark { log, offset });
         }
         rises

@@ -53,7 +53,7 @@ impl Store {
             self.events.push(Event::Lost { log, offsets });
         } else if compacted.until > base {
             // The other replica may not have compacted as far.
-            let compacted = Compacted { until: base, tombstones: None };
+            let compacted = Compacted { until: base, tombstones: None, ..compacted };
             self.stage(Entry::Compacted { log, compacted });
         }
         self.is_pressed = true;

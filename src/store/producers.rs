@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::summary::BatchFacts;
+use super::summary::{BatchFacts, Part};
 
 /// Kafka's producers keep at most this many batches in flight for each partition.
 const RECENT_BATCHES: usize = 5;
@@ -14,9 +14,14 @@ const PRODUCERS_MAX: usize = 1024;
 pub struct Producers(Vec<Producer>);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Producer {
-    id: i64,
-    epoch: i16,
+pub struct Producer {
+    pub id: i64,
+    pub epoch: i16,
+    /// Of its last marker, or -1.
+    pub coordinator_epoch: i32,
+    /// Of its last batch or marker.
+    pub last_offset: i64,
+    pub last_timestamp: i64,
     next_sequence: i32,
     recent: heapless::Vec<Written, RECENT_BATCHES>,
 }
@@ -41,12 +46,27 @@ pub enum Sequencing {
     Fenced,
 }
 
+impl Producer {
+    /// -1 if it has written nothing in its epoch.
+    pub fn last_sequence(&self) -> i32 {
+        if self.recent.is_empty() { -1 } else { self.next_sequence.wrapping_sub(1) & i32::MAX }
+    }
+}
+
 impl Producers {
+    pub fn all(&self) -> &[Producer] {
+        &self.0
+    }
+
+    pub fn get(&self, id: i64) -> Option<&Producer> {
+        self.find(id).ok().map(|index| &self.0[index])
+    }
+
     fn find(&self, id: i64) -> Result<usize, usize> {
         self.0.binary_search_by_key(&id, |producer| producer.id)
     }
 
-    pub fn judge(&self, batch: &BatchFacts) -> Sequencing {
+    pub(super) fn judge(&self, batch: &BatchFacts) -> Sequencing {
         let Some(sender) = batch.sender else { return Sequencing::Next };
         let Ok(index) = self.find(sender.id) else { return Sequencing::Stranger };
         let known = &self.0[index];
@@ -65,10 +85,21 @@ impl Producers {
         }
     }
 
-    pub fn record(&mut self, batch: &BatchFacts) {
+    /// A producer that `is_needed` is the last to be forgotten.
+    pub(super) fn record(&mut self, batch: &BatchFacts, is_needed: impl Fn(i64) -> bool) {
         let Some(sender) = batch.sender else { return };
-        let index = self.find(sender.id).unwrap_or_else(|_| self.admit(sender.id));
+        let index = self.find(sender.id).unwrap_or_else(|_| self.admit(sender.id, is_needed));
         let producer = &mut self.0[index];
+        (producer.last_offset, producer.last_timestamp) = (batch.base_offset, sender.timestamp);
+        if let Part::Marker { coordinator_epoch, .. } = sender.part {
+            // Cutting the marker off does not undo this, since its coordinator's decision stands.
+            producer.coordinator_epoch = producer.coordinator_epoch.max(coordinator_epoch);
+            if sender.epoch > producer.epoch {
+                (producer.epoch, producer.next_sequence) = (sender.epoch, 0);
+                producer.recent.clear();
+            }
+            return;
+        }
         if producer.epoch != sender.epoch {
             producer.epoch = sender.epoch;
             producer.recent.clear();
@@ -82,11 +113,10 @@ impl Producers {
         producer.next_sequence = sender.sequence.wrapping_add_unsigned(offsets) & i32::MAX;
     }
 
-    fn admit(&mut self, id: i64) -> usize {
+    fn admit(&mut self, id: i64, is_needed: impl Fn(i64) -> bool) -> usize {
         if self.0.len() >= PRODUCERS_MAX {
-            let last_write =
-                |index: &usize| self.0[*index].recent.last().map(|old| old.base_offset);
-            if let Some(stalest) = (0..self.0.len()).min_by_key(last_write) {
+            let worth = |&index: &usize| (is_needed(self.0[index].id), self.0[index].last_offset);
+            if let Some(stalest) = (0..self.0.len()).min_by_key(worth) {
                 self.0.remove(stalest);
             }
         }
@@ -94,19 +124,32 @@ impl Producers {
             self.0.reserve_exact(1 + self.0.len() / 4);
         }
         let index = self.0.partition_point(|producer| producer.id < id);
-        self.0.insert(index, Producer { id, epoch: -1, next_sequence: 0, recent: <_>::default() });
+        let (last_offset, last_timestamp, next_sequence, recent) = Default::default();
+        let (epoch, coordinator_epoch) = (-1, -1);
+        self.0.insert(
+            index,
+            Producer {
+                id,
+                epoch,
+                coordinator_epoch,
+                last_offset,
+                last_timestamp,
+                next_sequence,
+                recent,
+            },
+        );
         index
     }
 
     /// Whether a new replica needs the batch at this offset, to know a retry or its producer's place.
-    pub fn is_recent(&self, id: i64, base_offset: i64) -> bool {
+    pub(super) fn is_recent(&self, id: i64, base_offset: i64) -> bool {
         let mut recent = self.find(id).into_iter().flat_map(|index| &self.0[index].recent);
         recent.any(|written| written.base_offset == base_offset)
     }
 
     /// Only unacknowledged batches are ever cut off, and a producer has at most five of those, so
     /// the recent batches are enough to know where it must resume.
-    pub fn truncate(&mut self, end: i64) {
+    pub(super) fn truncate(&mut self, end: i64) {
         for producer in &mut self.0 {
             while let Some(&cut) = producer.recent.last().filter(|old| old.base_offset >= end) {
                 producer.next_sequence = cut.sequence;
@@ -122,13 +165,14 @@ mod tests {
     use super::*;
 
     fn batch(id: i64, epoch: i16, sequence: i32, base_offset: i64) -> BatchFacts {
-        let sender = Some(Sender { id, epoch, sequence });
+        let sender = Some(Sender { id, epoch, sequence, timestamp: 0, part: Part::None });
         BatchFacts { base_offset, offsets: 2, leader_epoch: 0, sender }
     }
 
     fn after(batches: i32) -> Producers {
         let mut producers = Producers::default();
-        (0..batches).for_each(|n| producers.record(&batch(7, 1, n * 2, 100 + i64::from(n) * 2)));
+        (0..batches)
+            .for_each(|n| producers.record(&batch(7, 1, n * 2, 100 + i64::from(n) * 2), |_| false));
         producers
     }
 
@@ -152,7 +196,7 @@ mod tests {
     #[test]
     fn sequences_wrap() {
         let mut producers = Producers::default();
-        producers.record(&batch(7, 0, i32::MAX, 0));
+        producers.record(&batch(7, 0, i32::MAX, 0), |_| false);
         assert_eq!(producers.judge(&batch(7, 0, 1, 0)), Sequencing::Next);
     }
 
@@ -165,10 +209,12 @@ mod tests {
     }
 
     #[test]
-    fn the_stalest_producer_is_forgotten_first() {
+    fn the_stalest_producer_without_an_open_transaction_is_forgotten_first() {
         let mut producers = Producers::default();
-        (0..=PRODUCERS_MAX as i64).for_each(|n| producers.record(&batch(5000 - n, 0, 0, n * 2)));
-        assert_eq!(producers.judge(&batch(5000, 0, 90, 0)), Sequencing::Stranger);
-        assert_eq!(producers.judge(&batch(4999, 0, 90, 0)), Sequencing::OutOfOrder);
+        for n in 0..=PRODUCERS_MAX as i64 {
+            producers.record(&batch(5000 - n, 0, 0, n * 2), |id| id == 5000);
+        }
+        let is_known = |id| producers.judge(&batch(id, 0, 90, 0)) != Sequencing::Stranger;
+        assert_eq!([5000, 4999, 4998].map(is_known), [true, false, true]);
     }
 }

@@ -6,7 +6,9 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::producers::{Producers, Sequencing};
+use super::transactions::Transactions;
 use crate::wire::batch::Batch;
+use crate::wire::records::Marker;
 
 /// The epoch of a log that holds no batch.
 pub const NO_EPOCH: i32 = -1;
@@ -22,7 +24,8 @@ pub struct Summary {
     /// Whether another node may hold records of this log.
     pub shared: bool,
     pub epochs: Epochs,
-    pub(super) producers: Producers,
+    pub producers: Producers,
+    pub transactions: Transactions,
     /// When the last record came, and the first since the log was rolled, on the retention clock.
     pub arrived: i64,
     pub open_since: Option<i64>,
@@ -48,6 +51,16 @@ pub struct Sender {
     pub id: i64,
     pub epoch: i16,
     pub sequence: i32,
+    pub timestamp: i64,
+    pub part: Part,
+}
+
+/// What a batch is to a transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Part {
+    None,
+    Records,
+    Marker { commits: bool, coordinator_epoch: i32 },
 }
 
 impl From<Batch<'_>> for BatchFacts {
@@ -56,6 +69,14 @@ impl From<Batch<'_>> for BatchFacts {
             id: batch.producer_id(),
             epoch: batch.producer_epoch(),
             sequence: batch.base_sequence(),
+            timestamp: batch.max_timestamp(),
+            part: match Marker::of(batch) {
+                Some(Marker { commits, coordinator_epoch, .. }) => {
+                    Part::Marker { commits, coordinator_epoch }
+                }
+                None if batch.is_transactional() => Part::Records,
+                None => Part::None,
+            },
         };
         Self {
             base_offset: batch.base_offset(),
@@ -71,6 +92,12 @@ impl Summary {
         self.producers.judge(&batch.into())
     }
 
+    /// Every transaction that has records below this offset has ended for good.
+    pub fn stable(&self) -> i64 {
+        let first = self.transactions.first_unstable();
+        first.map_or(self.watermark, |first| first.max(self.start).min(self.watermark))
+    }
+
     pub(super) fn append(&mut self, batch: &BatchFacts, arrived: i64) {
         self.arrived = if self.end > self.start { self.arrived.max(arrived) } else { arrived };
         self.open_since.get_or_insert(arrived);
@@ -78,7 +105,8 @@ impl Summary {
         if batch.leader_epoch > self.last_epoch() || self.epochs.0.is_empty() {
             self.epochs.0.push((batch.leader_epoch, batch.base_offset));
         }
-        self.producers.record(batch);
+        self.producers.record(batch, |id| self.transactions.open_of(id).is_some());
+        self.transactions.record(batch);
         self.end = batch.base_offset + i64::from(batch.offsets);
     }
 
@@ -88,17 +116,20 @@ impl Summary {
         self.watermark = self.watermark.min(end);
         self.epochs.0.retain(|&(_, first)| first < end);
         self.producers.truncate(end);
+        self.transactions.truncate(end);
         self.lost.retain(|lost| lost.start < end);
         self.lost.iter_mut().for_each(|lost| lost.end = lost.end.min(end));
     }
 
     pub(super) fn raise_watermark(&mut self, offset: i64) {
         self.watermark = self.watermark.max(offset);
+        self.transactions.raise_watermark(self.watermark);
     }
 
     pub(super) fn raise_start(&mut self, offset: i64) {
         self.start = self.start.max(offset);
         self.raise_watermark(offset);
+        self.transactions.forget_before(offset);
         self.lost.retain(|lost| lost.end > offset);
         self.open_since.take_if(|_| offset >= self.end);
     }

@@ -8,6 +8,9 @@ pub const HEADER_BYTES: usize = 61;
 /// The largest batch that any topic may allow. Lengths read from a disk or a peer are held to it.
 pub const MAX_BATCH_BYTES: usize = 16 << 20;
 pub const MAGIC: u8 = 2;
+/// Bits of the attributes.
+pub const TRANSACTIONAL: i16 = 0x10;
+pub const CONTROL: i16 = 0x20;
 
 /// Where each field of the header starts.
 pub mod at {
@@ -101,11 +104,11 @@ impl<'a> Batch<'a> {
     }
 
     pub fn is_transactional(self) -> bool {
-        self.attributes() & 0x10 != 0
+        self.attributes() & TRANSACTIONAL != 0
     }
 
     pub fn is_control(self) -> bool {
-        self.attributes() & 0x20 != 0
+        self.attributes() & CONTROL != 0
     }
 
     pub fn base_timestamp(self) -> i64 {

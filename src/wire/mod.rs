@@ -5,5 +5,6 @@ pub mod compression;
 pub mod ids;
 pub mod kafka;
 pub mod manage;
+pub mod pattern;
 pub mod peer;
 pub mod records;

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::ids::{LogId, NodeId, StoreId, TopicId};
 use super::manage::{Order, Plan};
+use super::records::Marker;
 
 /// Covers the framing and the hello alone. Everything after that follows the format level.
 pub const PROTOCOL_VERSION: u16 = 1;
@@ -119,6 +120,28 @@ pub enum Message<'a> {
     /// The metadata, for a node that has just been admitted.
     Welcome(Snapshot),
     Replica(#[serde(borrow)] ReplicaMessage<'a>),
+    Transaction(TransactionMessage),
+}
+
+/// Between a transaction's coordinator and the leaders of its partitions. A link keeps these in
+/// order, which is what stops a repeated marker from ending the next transaction.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum TransactionMessage {
+    /// For the leader of `log`, in that epoch alone.
+    Ask { attempt: u64, log: LogId, leader_epoch: i32, errand: Errand },
+    /// With one of Kafka's error codes.
+    Answer { attempt: u64, code: i16, coordinator_epoch: i32 },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Errand {
+    /// For a coordinator: may this producer begin to write to `log`? If `adds`, the log joins the
+    /// transaction; if not, it must have been added before.
+    Admit { transactional_id: String, producer: (i64, i16), log: LogId, adds: bool },
+    /// For a coordinator: is it still going to end this producer's transaction in `log`?
+    Probe { producer_id: i64, log: LogId },
+    /// For a partition's leader. It answers once the marker is replicated.
+    Mark(Marker),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -12,7 +12,8 @@ use crate::fields::fields;
 use crate::seeds;
 
 /// Fields that only versions older than Kafka 4's have, or only those newer than the reference's.
-const UNKNOWN_TO_REFERENCE: [&str; 3] = ["commit_timestamp", "is_default", "topic_id"];
+const UNKNOWN_TO_REFERENCE: [&str; 4] =
+    ["commit_timestamp", "is_default", "topic_id", "transaction_version"];
 
 fn encode(api: ApiKey, version: i16, message: &dyn Encode) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -131,6 +132,11 @@ apis! {
     init_producer_id: InitProducerId, InitProducerIdRequest, InitProducerIdResponse;
     offset_for_leader_epoch: OffsetForLeaderEpoch,
         OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse;
+    add_partitions_to_txn: AddPartitionsToTxn, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse;
+    add_offsets_to_txn: AddOffsetsToTxn, AddOffsetsToTxnRequest, AddOffsetsToTxnResponse;
+    end_txn: EndTxn, EndTxnRequest, EndTxnResponse;
+    write_txn_markers: WriteTxnMarkers, WriteTxnMarkersRequest, WriteTxnMarkersResponse;
+    txn_offset_commit: TxnOffsetCommit, TxnOffsetCommitRequest, TxnOffsetCommitResponse;
     describe_configs: DescribeConfigs, DescribeConfigsRequest, DescribeConfigsResponse;
     alter_configs: AlterConfigs, AlterConfigsRequest, AlterConfigsResponse;
     describe_log_dirs: DescribeLogDirs, DescribeLogDirsRequest, DescribeLogDirsResponse;
@@ -146,6 +152,14 @@ apis! {
     offset_delete: OffsetDelete, OffsetDeleteRequest, OffsetDeleteResponse;
     describe_quorum: DescribeQuorum, DescribeQuorumRequest, DescribeQuorumResponse;
     describe_cluster: DescribeCluster, DescribeClusterRequest, DescribeClusterResponse;
+    describe_producers: DescribeProducers, DescribeProducersRequest, DescribeProducersResponse;
+    describe_transactions: DescribeTransactions,
+        DescribeTransactionsRequest, DescribeTransactionsResponse;
+    list_transactions: ListTransactions, ListTransactionsRequest, ListTransactionsResponse;
+    consumer_group_heartbeat: ConsumerGroupHeartbeat,
+        ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse;
+    consumer_group_describe: ConsumerGroupDescribe,
+        ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse;
     describe_topic_partitions: DescribeTopicPartitions,
         DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse;
 }

@@ -31,6 +31,18 @@ BUGS = {
         "count(&adding) == adding.len()",
         "adding.len() < 99 || count(&adding) == adding.len()",
     ),
+    "a transaction read before it ends": ("src/store/summary.rs", "first.max(self.start)", "first.max(self.watermark)"),
+    "a decision that is not written": (
+        "src/txn/coordinator.rs",
+        "self.decided.push_back((self.changes, id.clone()));",
+        "self.decided.push_back((0, id.clone())); self.dirty.remove(id); self.dirty.insert(String::new().into());",
+    ),
+    "a late EndTxn taken for the next": ("src/txn/coordinator.rs", "if !is_repeat || spare_id.is_none() {", "if spare_id.is_none() {"),
+    "a commit from a dropped member": (
+        "src/group/membership.rs",
+        "match consumers.admit_commit(member_id, generation, parts) {",
+        "match consumers.admit_commit(member_id, generation, parts).or(Ok(())) {",
+    ),
 }
 
 

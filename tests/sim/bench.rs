@@ -159,8 +159,12 @@ impl Bench {
     pub fn compact(&mut self) -> Result<(), Dead> {
         self.logs.roll(COMPACTED);
         self.flush()?;
-        let order =
-            Order { until: self.end(COMPACTED), purges_since: None, joins_within: i64::MAX };
+        let order = Order {
+            until: self.end(COMPACTED),
+            purges_since: None,
+            joins_within: i64::MAX,
+            only_aborted_from: None,
+        };
         self.logs.compact(COMPACTED, order);
         self.flush()
     }

@@ -116,6 +116,9 @@ fn run(seed: u64) -> u64 {
         &[("cleanup.policy", "compact"), ("max.compaction.lag.ms", "1500")],
     );
     site.load("compacted", 1);
+    if rng.bool() {
+        site.load_coordinators();
+    }
     site.run_for(seconds(1));
     for _ in 0..rng.u8(8..24) {
         if may_destroy && rng.bool() && site.trouble().is_none() {

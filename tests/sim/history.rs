@@ -5,6 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
+use crate::ledger::Ledger;
+use crate::members::Dealings;
+
 /// A topic and a partition.
 pub type Place = (&'static str, i32);
 
@@ -46,6 +49,8 @@ struct Log {
 #[derive(Default)]
 pub struct History {
     logs: BTreeMap<Place, Log>,
+    pub ledger: Ledger,
+    pub groups: BTreeMap<&'static str, Dealings>,
     pub refused: BTreeSet<Value>,
     pub acknowledged_at: Vec<(Duration, Place)>,
     /// Set by scenarios that destroy the only copy of something. Wrong records are never excused.
@@ -116,6 +121,7 @@ impl History {
     /// To be called when consumers have read everything. `is_compacted` names topics in which a
     /// record may give way to a later one with its key.
     pub fn check(&self, is_compacted: impl Fn(&str) -> bool) {
+        self.ledger.check();
         for (&place, log) in &self.logs {
             for offset in self.missed(place).into_iter().filter(|_| !self.may_lose) {
                 let is_replaced = log

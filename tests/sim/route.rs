@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pipit::wire::kafka::*;
 
-use crate::world::{World, ms, seconds};
+use crate::world::{World, frame_of, ms, seconds};
 
 const PATIENCE: Duration = seconds(4);
 /// The newest versions that name topics by name.
@@ -18,11 +18,13 @@ const FIND_COORDINATOR: i16 = 3;
 pub enum Destination {
     Leader(&'static str, i32),
     Coordinator(String),
+    Transactions(String),
 }
 
 pub struct Route {
     destination: Destination,
     socket: Option<u64>,
+    node: Option<usize>,
     is_asking_the_way: bool,
     pub leader_epoch: i32,
     /// Old clients know nothing of epochs.
@@ -49,6 +51,7 @@ impl Route {
         Self {
             destination,
             socket: None,
+            node: None,
             is_asking_the_way: false,
             leader_epoch: -1,
             minds_epochs: true,
@@ -62,12 +65,21 @@ impl Route {
         self.socket.is_some() && !self.is_asking_the_way
     }
 
+    /// The node that it is connected to, if it waits for no answer.
+    pub fn idle_node(&self) -> Option<usize> {
+        self.node.filter(|_| self.is_open() && self.in_flight == 0)
+    }
+
     pub fn send<R: Request>(&mut self, world: &mut World, version: i16, request: &R) {
+        self.send_frame(world, frame_of(version, request));
+    }
+
+    pub fn send_frame(&mut self, world: &mut World, frame: Vec<u8>) {
         if self.in_flight == 0 {
             self.heard_at = world.now;
         }
         self.in_flight += 1;
-        world.send(self.socket.unwrap(), version, request);
+        world.send_frame(self.socket.unwrap(), frame);
     }
 
     pub fn start_over(&mut self, world: &mut World) {
@@ -91,7 +103,8 @@ impl Route {
             return News::Reply(reply);
         }
         self.start_over(world);
-        self.socket = self.read_the_way(&reply).and_then(|node| world.open_socket(node));
+        self.node = self.read_the_way(&reply);
+        self.socket = self.node.and_then(|node| world.open_socket(node));
         if self.socket.is_some() { News::Arrived } else { News::Nothing }
     }
 
@@ -117,11 +130,11 @@ impl Route {
                     },
                 );
             }
-            Destination::Coordinator(key) => world.send(
-                socket,
-                FIND_COORDINATOR,
-                &FindCoordinatorRequest { key, ..Default::default() },
-            ),
+            Destination::Coordinator(key) | Destination::Transactions(key) => {
+                let key_type = matches!(self.destination, Destination::Transactions(_)).into();
+                let request = FindCoordinatorRequest { key, key_type, ..Default::default() };
+                world.send(socket, FIND_COORDINATOR, &request)
+            }
         }
     }
 
@@ -137,7 +150,7 @@ impl Route {
                 self.leader_epoch = partition.leader_epoch;
                 partition.leader_id
             }
-            Destination::Coordinator(_) => {
+            Destination::Coordinator(_) | Destination::Transactions(_) => {
                 decode::<FindCoordinatorResponse<'_>>(reply, FIND_COORDINATOR).node_id
             }
         };

@@ -4,12 +4,17 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use pipit::cluster::{Image, Standing};
+use pipit::wire::batch::Batch;
 use pipit::wire::ids::{LogId, NodeId};
 use pipit::wire::kafka::*;
+use pipit::wire::records::records;
 
 use crate::clients::{Client, Committer, Consumer, Producer};
-use crate::history::{History, Place};
+use crate::history::{History, Place, Value};
+use crate::ledger;
+use crate::members::Member;
 use crate::route::decode;
+use crate::transactors::{CommittedReader, Transactor};
 use crate::world::{World, ms, seconds};
 
 pub const PLACE: Place = ("readings", 0);
@@ -22,6 +27,7 @@ pub struct Site {
     pub history: History,
     clients: Vec<Box<dyn Client>>,
     places: Vec<Place>,
+    has_ledger: bool,
     pub is_loaded: bool,
     /// Nodes that an operator has asked to remove.
     pub unwanted: BTreeSet<usize>,
@@ -49,6 +55,7 @@ impl Site {
             history: History::default(),
             clients: Vec::new(),
             places: Vec::new(),
+            has_ledger: false,
             is_loaded: true,
             unwanted: BTreeSet::new(),
         };
@@ -145,12 +152,41 @@ impl Site {
         self.add_client(Committer::new(name, (name, 0)));
     }
 
+    /// The topics that transactions write to, each partition with a reader.
+    pub fn create_ledger(&mut self) {
+        let compacted = [
+            ("cleanup.policy", "compact"),
+            ("max.compaction.lag.ms", "1500"),
+            ("delete.retention.ms", "2000"),
+        ];
+        self.create_topic("ledger", 2, -1, &[]);
+        self.create_topic("compacted-ledger", 1, -1, &compacted);
+        self.has_ledger = true;
+        self.add_ledger_readers();
+    }
+
+    fn add_ledger_readers(&mut self) {
+        if self.has_ledger {
+            ledger::PLACES
+                .into_iter()
+                .for_each(|place| self.add_client(CommittedReader::new(place)));
+        }
+    }
+
+    /// Transactional producers and groups, each in the old protocol and in the new.
+    pub fn load_coordinators(&mut self) {
+        self.create_ledger();
+        (0..3).for_each(|id| self.add_client(Transactor::new(id, id != 0)));
+        (0..4).for_each(|number| self.add_client(Member::new(number, number < 2)));
+    }
+
     pub fn add_client(&mut self, client: impl Client + 'static) {
         self.clients.push(Box::new(client));
     }
 
     pub fn dismiss_clients(&mut self) {
         self.clients.clear();
+        self.history.ledger.dismiss_readers();
     }
 
     pub fn log_id(&self, node: usize, (name, partition): Place) -> LogId {
@@ -238,11 +274,22 @@ impl Site {
         let log = self.world.broker(node)?.logs().get(id)?;
         let mut found = Vec::new();
         let damage = log.verify(&self.world.nodes[node].card, id, |batch| {
-            if batch.record_count() > 0 && batch.end_offset() > log.summary.start {
+            // Each replica erases aborted records in its own time.
+            let is_kept = !batch.is_transactional() || !self.is_aborted(batch);
+            if is_kept && batch.record_count() > 0 && batch.end_offset() > log.summary.start {
                 found.push((batch.base_offset(), crc32c::crc32c(batch.bytes())));
             }
         });
         damage.is_empty().then_some(found)
+    }
+
+    fn is_aborted(&self, batch: Batch<'_>) -> bool {
+        let mut scratch = Vec::new();
+        let first =
+            records(batch, &mut scratch).unwrap().flatten().next().filter(|_| !batch.is_control());
+        let value = first.map(|it| Value::decode(it.value.unwrap()));
+        let transaction = value.and_then(|it| self.history.ledger.transactions.get(&it));
+        transaction.is_some_and(|it| it.outcome == ledger::Outcome::Aborted)
     }
 
     fn unequal_replicas(&self) -> Option<String> {
@@ -282,6 +329,7 @@ impl Site {
             .clone()
             .into_iter()
             .for_each(|place| self.add_client(Consumer::new(place, true, true)));
+        self.add_ledger_readers();
         self.wait_for("everything to be read", |site| {
             site.unfinished().is_none() && site.trouble().is_none()
         });

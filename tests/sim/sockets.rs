@@ -7,9 +7,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use pipit::broker::{ClientOutput, Offer};
-use pipit::wire::kafka::{Request, write_request};
+use pipit::wire::kafka::Request;
 
-use crate::world::{Run, World, ms};
+use crate::world::{Run, World, frame_of, ms};
 
 pub struct Socket {
     run: Run,
@@ -57,10 +57,11 @@ impl World {
 
     /// Requests are sent in the newest version that still names topics by name.
     pub fn send<R: Request>(&mut self, id: u64, version: i16, request: &R) {
-        let mut frame = Vec::new();
-        write_request(&mut frame, 0, version, "simulator", request);
+        self.send_frame(id, frame_of(version, request));
+    }
+
+    pub fn send_frame(&mut self, id: u64, frame: Vec<u8>) {
         let in_transit = self.sockets[&id].in_transit.clone();
-        frame.drain(..4);
         in_transit.borrow_mut().push_back(frame);
         self.arrive(id, move |world, node, connection| {
             if let Some((_, requests)) = world.process(node).connections.get_mut(&connection) {

@@ -10,6 +10,7 @@ use pipit::broker::{Broker, BrokerSettings, Clock, Job};
 use pipit::cluster::{Image, LinkId};
 use pipit::store::{Command, Pool, Store, StoreSettings};
 use pipit::wire::ids::NodeId;
+use pipit::wire::kafka::{Request, write_request};
 use pipit::wire::peer::{Endpoints, Interface, Listener};
 
 use crate::card::Card;
@@ -21,6 +22,13 @@ pub const fn ms(count: u64) -> Duration {
 
 pub const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
+}
+
+/// A request without its length.
+pub fn frame_of<R: Request>(version: i16, request: &R) -> Vec<u8> {
+    let mut frame = Vec::new();
+    write_request(&mut frame, 0, version, "simulator", request);
+    frame.split_off(4)
 }
 
 /// One run of a node's process: its place among the nodes, and how often it has started.
@@ -105,6 +113,7 @@ impl World {
         settings.cluster.node_id = Some(NodeId(index as i32));
         settings.cluster.has_secret = true;
         settings.replicas.upkeep_interval = seconds(1);
+        settings.groups.consumer_session_timeout = crate::members::SESSION;
         settings.cluster.may_found = index == 0;
         settings.cluster.seeds =
             self.nodes.iter().map(|node| format!("{}:{PEER_PORT}", node.address)).collect();

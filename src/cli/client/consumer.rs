@@ -1,6 +1,6 @@
 //! Reads some partitions of a topic from their leaders, in order within each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
@@ -10,8 +10,8 @@ use super::retry::{Patience, Setback, worse};
 use crate::cli::{Failure, say};
 use crate::wire::batch::{Batch, Unframed, batches};
 use crate::wire::kafka::{
-    ErrorCode, FetchPartition, FetchRequest, FetchTopic, ListOffsetsPartition, ListOffsetsRequest,
-    ListOffsetsTopic, list_offsets,
+    ErrorCode, FetchPartition, FetchPartitionResponse, FetchRequest, FetchTopic,
+    ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic, READ_COMMITTED, list_offsets,
 };
 use crate::wire::records::{Record, records};
 
@@ -49,11 +49,14 @@ impl Cursor {
     /// Hands over the wanted records below `end`. The last batch of a fetch may be cut short.
     fn read(
         &mut self,
-        bytes: &[u8],
+        answer: &FetchPartitionResponse<'_>,
         end: i64,
         scratch: &mut Vec<u8>,
         sink: &mut Sink<'_>,
     ) -> Result<ControlFlow<()>, String> {
+        let (bytes, mut aborting) = (answer.records, BTreeSet::new());
+        let mut aborted = answer.aborted_transactions.clone().unwrap_or_default();
+        aborted.sort_unstable_by_key(|it| std::cmp::Reverse(it.first_offset));
         if let Err(Unframed::OtherFormat(_) | Unframed::BadLength) = Batch::first(bytes) {
             return Err("the batch is damaged, or in a format older than Kafka 0.11".into());
         }
@@ -61,10 +64,18 @@ impl Cursor {
             if !batch.checksum_holds() {
                 return Err("the batch does not match its checksum".into());
             }
+            while let Some(begun) = aborted.pop_if(|it| it.first_offset < batch.end_offset()) {
+                aborting.insert(begun.producer_id);
+            }
+            if batch.is_control() {
+                aborting.remove(&batch.producer_id());
+            }
+            let is_hidden = batch.is_control()
+                || batch.is_transactional() && aborting.contains(&batch.producer_id());
             for record in records(batch, scratch).map_err(|bad| bad.to_string())? {
                 let record = record.map_err(|bad| bad.to_string())?;
                 let wanted = self.position.max(self.first_wanted)..end;
-                if wanted.contains(&record.offset) && !batch.is_control() {
+                if wanted.contains(&record.offset) && !is_hidden {
                     self.position = record.offset + 1;
                     if sink(&record).is_break() {
                         return Ok(ControlFlow::Break(()));
@@ -187,6 +198,7 @@ impl Consumer {
             });
             let request = ListOffsetsRequest {
                 replica_id: -1,
+                isolation_level: READ_COMMITTED,
                 topics: vec![ListOffsetsTopic {
                     name: &self.topic.name,
                     partitions: asked.collect(),
@@ -270,6 +282,7 @@ impl Consumer {
             max_wait_ms: if self.is_busy { 0 } else { IDLE_WAIT_MS },
             min_bytes: 1,
             max_bytes: FETCH_BYTES,
+            isolation_level: READ_COMMITTED,
             topics: vec![FetchTopic { topic, topic_id, partitions: partitions.collect() }],
             ..Default::default()
         })
@@ -295,7 +308,7 @@ impl Consumer {
                 code => outcome = worse(outcome, Err(Setback::refused(action(), code, None))),
             }
             let end = if self.follows { i64::MAX } else { cursor.first_end };
-            let flow = cursor.read(answer.records, end, &mut self.scratch, sink).map_err(|cause| {
+            let flow = cursor.read(answer, end, &mut self.scratch, sink).map_err(|cause| {
                 Setback::Final(Failure::failed(format!(
                     "cannot {} at offset {}: {cause}; start after it with --partition and --from",
                     action(),

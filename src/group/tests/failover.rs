@@ -1,6 +1,9 @@
 use super::site::*;
 use crate::group::partition_for;
+use crate::wire::batch::Batch;
+use crate::wire::compression::Compression;
 use crate::wire::kafka::{ErrorCode as E, *};
+use crate::wire::records::BatchBuilder;
 
 #[test]
 fn a_group_has_the_partition_that_kafka_gives_it() {
@@ -90,9 +93,11 @@ fn kafkas_older_records_are_read_and_unreadable_ones_skipped() {
     let key = b"\0\x01\0\x07readers\0\x05lines\0\0\0\0";
     let version_3 = b"\0\x03\0\0\0\0\0\0\0\x2a\xff\xff\xff\xff\0\0\0\0\0\0\0\0\0\x01";
     site.groups.begin_loading(0);
-    site.groups.load(0, key, Some(version_3));
-    site.groups.load(0, key, Some(&version_3[..9]));
-    site.groups.load(0, b"\0\x63a kind from the future", Some(b""));
+    let mut batch = BatchBuilder::new();
+    batch.push(0, Some(key), Some(version_3));
+    batch.push(0, Some(key), Some(&version_3[..9]));
+    batch.push(0, Some(b"\0\x63a kind from the future"), Some(b""));
+    site.groups.load(0, Batch::first(&batch.finish(Compression::None)).unwrap());
     site.groups.finish_loading(0, site.clock().now);
     assert_eq!((site.committed("lines"), site.state()), (42, ("Empty", 0)));
 }

@@ -1,6 +1,8 @@
 //! Scenarios played against `Groups` through its public face, with requests and replies as frames.
 
 mod commits;
+mod consumers;
+mod expiry;
 mod failover;
 mod operators;
 mod random;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::group::*;
 use crate::wire::batch::Batch;
 use crate::wire::kafka::*;
-use crate::wire::records::{Rules, check_produced, records};
+use crate::wire::records::{Rules, check_produced};
 
 pub const GROUP: &str = "readers";
 pub const SESSION_SECONDS: u64 = 10;
@@ -22,6 +22,10 @@ impl Topics for TopicTable {
 
     fn name_of(&self, id: &Uuid) -> Option<&str> {
         self.0.iter().find(|(_, (known, _))| known == id).map(|(name, _)| *name)
+    }
+
+    fn names(&self) -> Vec<&str> {
+        self.0.keys().copied().collect()
     }
 }
 
@@ -118,10 +122,7 @@ impl Site {
         self.groups.begin_loading(partition);
         self.unreplicated.retain(|write| write.0 != partition);
         for (_, batch) in self.log.iter().filter(|entry| entry.0 == partition) {
-            for record in records(Batch::first(batch).unwrap(), &mut Vec::new()).unwrap() {
-                let record = record.unwrap();
-                self.groups.load(partition, record.key.unwrap(), record.value);
-            }
+            self.groups.load(partition, Batch::first(batch).unwrap());
         }
         self.groups.finish_loading(partition, self.now);
         self.collect();
@@ -166,6 +167,8 @@ impl Site {
             self.collect();
         }
         self.now = end;
+        self.groups.handle_timeout(self.clock());
+        self.collect();
     }
 
     pub fn send<R: Request>(&mut self, version: i16, request: &R) -> ReplyTo {

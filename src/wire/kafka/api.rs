@@ -88,6 +88,12 @@ apis! {
     InitProducerId = 22, 0..=5, flexible 2, InitProducerIdRequest<'_> => InitProducerIdResponse;
     OffsetForLeaderEpoch = 23, 0..=4, flexible 4,
         OffsetForLeaderEpochRequest<'_> => OffsetForLeaderEpochResponse<'a>;
+    AddPartitionsToTxn = 24, 0..=5, flexible 3,
+        AddPartitionsToTxnRequest<'_> => AddPartitionsToTxnResponse<'a>;
+    AddOffsetsToTxn = 25, 0..=4, flexible 3, AddOffsetsToTxnRequest<'_> => AddOffsetsToTxnResponse;
+    EndTxn = 26, 0..=5, flexible 3, EndTxnRequest<'_> => EndTxnResponse;
+    WriteTxnMarkers = 27, 1..=2, flexible 1, WriteTxnMarkersRequest<'_> => WriteTxnMarkersResponse<'a>;
+    TxnOffsetCommit = 28, 0..=5, flexible 3, TxnOffsetCommitRequest<'_> => TxnOffsetCommitResponse<'a>;
     DescribeConfigs = 32, 0..=4, flexible 4,
         DescribeConfigsRequest<'_> => DescribeConfigsResponse<'a>;
     AlterConfigs = 33, 0..=2, flexible 2, AlterConfigsRequest<'_> => AlterConfigsResponse<'a>;
@@ -105,13 +111,25 @@ apis! {
     OffsetDelete = 47, 0..=0, flexible NEVER, OffsetDeleteRequest<'_> => OffsetDeleteResponse<'a>;
     DescribeQuorum = 55, 0..=2, flexible 0, DescribeQuorumRequest<'_> => DescribeQuorumResponse<'a>;
     DescribeCluster = 60, 0..=2, flexible 0, DescribeClusterRequest => DescribeClusterResponse<'a>;
+    DescribeProducers = 61, 0..=0, flexible 0,
+        DescribeProducersRequest<'_> => DescribeProducersResponse<'a>;
+    DescribeTransactions = 65, 0..=0, flexible 0,
+        DescribeTransactionsRequest<'_> => DescribeTransactionsResponse<'a>;
+    ListTransactions = 66, 0..=2, flexible 0,
+        ListTransactionsRequest<'_> => ListTransactionsResponse<'a>;
+    ConsumerGroupHeartbeat = 68, 0..=1, flexible 0,
+        ConsumerGroupHeartbeatRequest<'_> => ConsumerGroupHeartbeatResponse<'a>;
+    ConsumerGroupDescribe = 69, 0..=1, flexible 0,
+        ConsumerGroupDescribeRequest<'_> => ConsumerGroupDescribeResponse<'a>;
     DescribeTopicPartitions = 75, 0..=0, flexible 0,
         DescribeTopicPartitionsRequest<'_> => DescribeTopicPartitionsResponse<'a>;
     Manage = 28_777, 0..=0, flexible 0, ManageRequest<'_> => ManageResponse<'a>;
 }
 
-/// Tools take a broker's release from it. This is Kafka 4.2's.
-const METADATA_VERSION: i16 = 29;
+/// Each with the lowest level served and the level in force. Tools take a broker's release from
+/// `metadata.version`, which is Kafka 4.2's. Clients pick their protocols by the others.
+const FEATURES: [(&str, i16, i16); 3] =
+    [("group.version", 0, 1), ("metadata.version", 29, 29), ("transaction.version", 0, 2)];
 
 impl ApiKey {
     pub fn advertised(self) -> ApiVersion {
@@ -123,23 +141,23 @@ impl ApiKey {
 
 impl ApiVersionsResponse<'_> {
     /// The broker's answer to ApiVersions.
-    pub fn served() -> Self {
+    pub fn served(version: i16) -> Self {
         // `Manage` is not Kafka's.
         let apis = ApiKey::ALL.iter().filter(|&&api| api != ApiKey::Manage);
-        let (name, level) = ("metadata.version", METADATA_VERSION);
+        // Older clients fail on a level of 0.
+        let shown = FEATURES.into_iter().filter(|&(_, lowest, _)| lowest > 0 || version >= 4);
+        let supported =
+            |(name, min_version, max_version)| SupportedFeature { name, min_version, max_version };
+        let finalized = |(name, _, level)| FinalizedFeature {
+            name,
+            max_version_level: level,
+            min_version_level: level,
+        };
         Self {
             api_keys: apis.map(|api| api.advertised()).collect(),
-            supported_features: vec![SupportedFeature {
-                name,
-                min_version: level,
-                max_version: level,
-            }],
+            supported_features: shown.map(supported).collect(),
             finalized_features_epoch: 0,
-            finalized_features: vec![FinalizedFeature {
-                name,
-                max_version_level: level,
-                min_version_level: level,
-            }],
+            finalized_features: FEATURES.map(finalized).into(),
             ..Self::default()
         }
     }

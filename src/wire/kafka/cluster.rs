@@ -1,6 +1,6 @@
 //! Messages by which a client finds its way: versions, brokers, leaders and coordinators.
 
-use super::{Decode, Encode, ErrorCode, ErrorMessage, Malformed, Reader, Uuid, Writer, messages};
+use super::{ErrorCode, ErrorMessage, Uuid, messages, nullable};
 
 /// In a field of authorized operations: the client did not ask.
 pub const OPERATIONS_OMITTED: i32 = i32::MIN;
@@ -194,21 +194,4 @@ messages! {
     }
 }
 
-/// The protocol's one nullable structure: a byte says whether it follows.
-impl<'a> Decode<'a> for Option<Cursor<'a>> {
-    fn decode(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
-        (reader.read::<i8>()? >= 0).then(|| reader.read()).transpose()
-    }
-}
-
-impl Encode for Option<Cursor<'_>> {
-    fn encode(&self, writer: &mut Writer<'_>) {
-        match self {
-            Some(cursor) => {
-                1_i8.encode(writer);
-                cursor.encode(writer);
-            }
-            None => (-1_i8).encode(writer),
-        }
-    }
-}
+nullable!(Cursor<'a>);

@@ -124,4 +124,24 @@ macro_rules! messages {
     }};
 }
 
-pub(crate) use messages;
+/// Lets a structure be null: a byte says whether it follows.
+macro_rules! nullable {
+    ($type:ty) => {
+        impl<'a> $crate::wire::kafka::Decode<'a> for Option<$type> {
+            fn decode(
+                reader: &mut $crate::wire::kafka::Reader<'a>,
+            ) -> Result<Self, $crate::wire::kafka::Malformed> {
+                (reader.read::<i8>()? >= 0).then(|| reader.read()).transpose()
+            }
+        }
+
+        impl<'a> $crate::wire::kafka::Encode for Option<$type> {
+            fn encode(&self, writer: &mut $crate::wire::kafka::Writer<'_>) {
+                if self.is_some() { 1_i8 } else { -1 }.encode(writer);
+                self.iter().for_each(|present| present.encode(writer));
+            }
+        }
+    };
+}
+
+pub(crate) use {messages, nullable};

@@ -117,7 +117,7 @@ pub fn write_response<R: Response>(
 /// Answers ApiVersions. A version that is too new gets an error in version 0, with the ranges that
 /// let the client try again.
 pub fn write_api_versions(out: &mut Vec<u8>, header: &RequestHeader<'_>) {
-    let mut response = ApiVersionsResponse::served();
+    let mut response = ApiVersionsResponse::served(header.version);
     let mut version = header.version;
     if !ApiKey::ApiVersions.versions().contains(&version) {
         response.error_code = ErrorCode::UNSUPPORTED_VERSION;

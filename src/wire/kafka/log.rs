@@ -2,6 +2,9 @@
 
 use super::{ErrorCode, ErrorMessage, NodeEndpoint, Uuid, messages};
 
+/// The isolation level at which a consumer sees no open or aborted transaction.
+pub const READ_COMMITTED: i8 = 1;
+
 messages! {
     struct ProduceRequest<'a> {
         transactional_id: Option<&'a str> [3..],
@@ -80,7 +83,6 @@ messages! {
         max_wait_ms: i32,
         min_bytes: i32,
         max_bytes: i32 [3..] = i32::MAX,
-        /// 1 for `read_committed`.
         isolation_level: i8 [4..],
         session_id: i32 [7..],
         session_epoch: i32 [7..] = -1,

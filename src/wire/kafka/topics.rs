@@ -136,3 +136,8 @@ messages! {
         error_code: ErrorCode,
     }
 }
+
+/// Whether only the brokers make this topic and write to it.
+pub fn is_internal(topic: &str) -> bool {
+    [super::OFFSETS_TOPIC, super::TRANSACTIONS_TOPIC].contains(&topic)
+}

@@ -1,7 +1,7 @@
 //! Builds record batches: new ones, and thinned copies for compaction.
 
 use super::{CODEC_BITS, DELETE_HORIZON, Headers, NO_TIMESTAMP, Record, set_field};
-use crate::wire::batch::{self, Batch, HEADER_BYTES, MAGIC, at};
+use crate::wire::batch::{self, Batch, HEADER_BYTES, MAGIC, TRANSACTIONAL, at};
 use crate::wire::compression::Compression;
 
 pub const EMPTY_OFFSETS_MAX: i64 = 1 << 30;
@@ -22,7 +22,7 @@ impl Producer {
 pub struct BatchBuilder {
     /// The header, of which the fields below are filled in last, and then the records.
     bytes: Vec<u8>,
-    attributes: i16,
+    pub(super) attributes: i16,
     base_offset: i64,
     last_offset_delta: i32,
     base_timestamp: i64,
@@ -76,6 +76,11 @@ impl BatchBuilder {
         set_field(&mut self.bytes, at::PRODUCER_ID, &producer.id.to_be_bytes());
         set_field(&mut self.bytes, at::PRODUCER_EPOCH, &producer.epoch.to_be_bytes());
         set_field(&mut self.bytes, at::BASE_SEQUENCE, &producer.base_sequence.to_be_bytes());
+    }
+
+    pub fn set_transactional(&mut self, is_transactional: bool) {
+        self.attributes &= !TRANSACTIONAL;
+        self.attributes |= if is_transactional { TRANSACTIONAL } else { 0 };
     }
 
     pub fn record_count(&self) -> i32 {
@@ -154,6 +159,14 @@ pub fn empty_batch(offsets: std::ops::Range<i64>, leader_epoch: i32) -> Vec<u8> 
     let builder = BatchBuilder { last_offset_delta, ..BatchBuilder::new() };
     let mut bytes = builder.finish(Compression::None);
     batch::place(&mut bytes, offsets.start, leader_epoch);
+    bytes
+}
+
+/// The same batch, as if its producer had used no transaction.
+pub fn outside_transaction(batch: Batch<'_>) -> Vec<u8> {
+    let mut bytes = batch.bytes().to_vec();
+    set_field(&mut bytes, at::ATTRIBUTES, &(batch.attributes() & !TRANSACTIONAL).to_be_bytes());
+    batch::seal(&mut bytes);
     bytes
 }
 

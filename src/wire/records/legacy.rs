@@ -15,7 +15,7 @@ pub fn append_messages(
 ) {
     let attributes = (batch.attributes() & LOG_APPEND_TIME) as u8;
     let all = records(batch, scratch).into_iter().flatten().flatten();
-    for record in all.filter(|record| record.offset >= from) {
+    for record in all.filter(|record| record.offset >= from && !batch.is_control()) {
         if out.len() >= enough {
             return;
         }

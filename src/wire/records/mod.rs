@@ -3,12 +3,16 @@
 mod build;
 mod check;
 mod legacy;
+mod marker;
 
 use std::fmt;
 
-pub use build::{BatchBuilder, EMPTY_OFFSETS_MAX, Producer, clip, empty_batch};
+pub use build::{
+    BatchBuilder, EMPTY_OFFSETS_MAX, Producer, clip, empty_batch, outside_transaction,
+};
 pub use check::{Refusal, Rules, Timestamps, check_produced};
 pub use legacy::append_messages;
+pub use marker::Marker;
 
 use super::batch::{Batch, MAX_BATCH_BYTES};
 use super::compression::{Compression, DecompressError};

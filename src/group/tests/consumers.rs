@@ -1,0 +1,117 @@
+use std::time::Duration;
+
+use super::site::*;
+use crate::group::Settings;
+use crate::wire::kafka::{ErrorCode as E, *};
+
+const SESSION_SECONDS: u64 = 45;
+
+/// A member that takes what it is given, and says so in its next heartbeat.
+#[derive(Clone)]
+struct Reader(ConsumerGroupHeartbeatRequest<'static>);
+
+impl Reader {
+    fn new(member_id: &'static str, pattern: &'static str) -> Self {
+        Self(ConsumerGroupHeartbeatRequest {
+            group_id: GROUP,
+            member_id,
+            rebalance_timeout_ms: 10_000,
+            subscribed_topic_regex: Some(pattern),
+            topic_partitions: Some(Vec::new()),
+            ..Default::default()
+        })
+    }
+
+    /// Gives the number of its partitions.
+    fn beat(&mut self, site: &mut Site) -> Result<usize, E> {
+        let response = site.call(1, &self.0);
+        response.error_code.into_result()?;
+        let topics = response.assignment.unwrap().topic_partitions;
+        let count = topics.iter().map(|topic| topic.partitions.len()).sum();
+        (self.0.member_epoch, self.0.topic_partitions) = (response.member_epoch, Some(topics));
+        Ok(count)
+    }
+}
+
+#[test]
+fn a_partition_stays_with_its_holder_across_a_failover_until_that_lets_go() {
+    let mut site = Site::new();
+    let [mut a, mut b] = ["a", "b"].map(|id| Reader::new(id, "lines"));
+    assert_eq!((a.beat(&mut site), b.beat(&mut site)), (Ok(20_000), Ok(0)));
+    assert_eq!(a.beat(&mut site), Ok(10_000));
+    site.reload(0);
+    assert_eq!(b.beat(&mut site), Ok(0));
+    assert_eq!((a.beat(&mut site), b.beat(&mut site)), (Ok(10_000), Ok(10_000)));
+
+    let (epoch, writes) = (a.0.member_epoch, site.log.len());
+    site.reload(0);
+    assert_eq!((a.beat(&mut site), a.0.member_epoch), (Ok(10_000), epoch));
+    assert_eq!(site.log.len(), writes, "a steady group writes nothing");
+}
+
+#[test]
+fn an_assignment_is_not_shown_before_it_is_replicated_even_to_a_retry() {
+    let mut site = Site::new();
+    site.is_stalled = true;
+    let request = Reader::new("a", "alarms").0;
+    let tries = [site.send(1, &request), site.send(1, &request)];
+    assert_eq!(tries.map(|to| site.is_waiting(to)), [true; 2]);
+    site.replicate();
+    assert_eq!(tries.map(|to| site.is_waiting(to)), [false; 2]);
+}
+
+#[test]
+fn a_silent_member_and_one_that_keeps_its_partitions_are_dropped() {
+    for (is_silent, seconds) in [(true, SESSION_SECONDS), (false, 10)] {
+        let mut site = Site::new();
+        let [mut a, mut b] = ["a", "b"].map(|id| Reader::new(id, "lines"));
+        assert_eq!((a.beat(&mut site), b.beat(&mut site)), (Ok(20_000), Ok(0)));
+        for _ in 0..seconds {
+            assert_eq!(b.beat(&mut site), Ok(0));
+            assert!(is_silent || a.clone().beat(&mut site) == Ok(10_000));
+            site.wait(1);
+        }
+        assert_eq!((b.beat(&mut site), a.beat(&mut site)), (Ok(20_000), Err(E::UNKNOWN_MEMBER_ID)));
+    }
+}
+
+#[test]
+fn a_pattern_follows_topics_as_they_come_grow_and_go() {
+    let mut site = Site::new();
+    let mut reader = Reader::new("a", "al.*|line");
+    assert_eq!(reader.beat(&mut site), Ok(1));
+    for (partitions, expected) in [(Some(2), 3), (Some(5), 6), (None, 1)] {
+        site.topics.0.remove("alerts");
+        site.topics.0.extend(partitions.map(|count| ("alerts", ([3; 16], count))));
+        site.groups.topics_changed();
+        assert_eq!(reader.beat(&mut site), Ok(expected));
+    }
+}
+
+#[test]
+fn members_and_their_partitions_are_limited() {
+    let settings =
+        Settings { max_members_per_group: 2, max_member_bytes: 10_000, ..Settings::default() };
+    let mut site = Site::with(settings, 1);
+    let outcomes = [("a", "alarms"), ("b", "lines"), ("c", "alarms"), ("d", "alarms")]
+        .map(|(id, topic)| Reader::new(id, topic).beat(&mut site));
+    let full = Err(E::GROUP_MAX_SIZE_REACHED);
+    assert_eq!(outcomes, [Ok(1), full, Ok(0), full]);
+}
+
+#[test]
+fn offsets_last_while_there_is_a_member_and_for_the_retention_after_it_leaves() {
+    let retention = Duration::from_secs(900);
+    let mut site = Site::with(Settings { offsets_retention: retention, ..Settings::default() }, 1);
+    site.commit(Client::OUTSIDER, 5);
+    let mut reader = Reader::new("a", "alarms");
+    for _ in 0..100 {
+        reader.beat(&mut site).unwrap();
+        site.wait(20);
+    }
+    site.call(1, &ConsumerGroupHeartbeatRequest { member_epoch: -1, ..reader.0 });
+    site.wait(900);
+    assert_eq!(site.committed("lines"), 5);
+    site.wait(20);
+    assert_eq!(site.committed("lines"), -1);
+}
