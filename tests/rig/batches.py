@@ -1,6 +1,7 @@
 """Record batches as bytes: to send one that is damaged, and to see how a client's were stored."""
 
 import struct
+from typing import Any
 
 from crc32c import crc32c
 
@@ -8,6 +9,9 @@ from rig.partitions import fetch
 from rig.topics import metadata
 from rig.wire import PRODUCE, Connection, Reader, array, sized, string
 
+TRANSACTIONAL = 0x10
+_HEADER = struct.Struct(">qiibIhiqqqhii")
+_FIELDS = "offset length leader_epoch magic checksum attributes last_delta base_timestamp max_timestamp producer_id epoch sequence count"
 _CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
 _ATTRIBUTES_LOW_BYTE = 10  # counted from the end of the length field
 
@@ -19,12 +23,27 @@ def _varint(number: int) -> bytes:
     return encoded + bytes([rest])
 
 
-def batch_of(value: bytes, timestamp_ms: int = 1_400_000_000_000, producer_id: int = -1, sequence: int = -1) -> bytes:
-    """A batch of one record with no key."""
+def batch_of(
+    value: bytes, timestamp_ms: int = 1_400_000_000_000, producer_id: int = -1, sequence: int = -1, transaction: int | None = None
+) -> bytes:
+    """A batch of one record with no key. With `transaction` it belongs to one in that epoch."""
     record = bytes(3) + _varint(-1) + _varint(len(value)) + value + bytes(1)
-    epoch = min(producer_id, 0)
-    covered = struct.pack(">hiqqqhii", 0, 0, timestamp_ms, timestamp_ms, producer_id, epoch, sequence, 1) + _varint(len(record)) + record
+    attributes, epoch = (0, min(producer_id, 0)) if transaction is None else (TRANSACTIONAL, transaction)
+    covered = (
+        struct.pack(">hiqqqhii", attributes, 0, timestamp_ms, timestamp_ms, producer_id, epoch, sequence, 1) + _varint(len(record)) + record
+    )
     return struct.pack(">q", 0) + sized(struct.pack(">ibI", -1, 2, crc32c(covered)) + covered)
+
+
+def headers(records: bytes) -> list[dict[str, Any]]:
+    """The fields of each batch but its checksum, and its records as they are. Nothing for an older format."""
+    found = []
+    while len(records) >= _HEADER.size and records[16] == 2:
+        fields = dict(zip(_FIELDS.split(), _HEADER.unpack_from(records), strict=True))
+        size = 12 + fields["length"]
+        found.append(fields | {"checksum": None, "payload": records[_HEADER.size : size]})
+        records = records[size:]
+    return found
 
 
 def produce_body(topic: str, records_field: bytes) -> bytes:

@@ -5,6 +5,8 @@ import random
 import re
 import subprocess
 
+from confluent_kafka import Producer
+
 from rig.paths import KAFKA_CLASSPATH
 from rig.topics import create_topic, metadata, wait_until_healthy
 from rig.waiting import PATIENCE_SECONDS, wait_for
@@ -116,3 +118,28 @@ def test_offsets_groups_records_and_log_dirs(shared_cluster, topic, tmp_path):
 
     brokers = json.loads(tool("LogDirsCommand", node, "--describe", "--topic-list", topic).splitlines()[-1])["brokers"]
     assert [[each["size"] > 0 for each in broker["logDirs"][0]["partitions"]] for broker in brokers] == [[True]] * 3
+
+
+def test_transactions(shared_cluster, topic):
+    node = shared_cluster.nodes[0]
+    create_topic(node.address, topic, partitions=1, replicas=3)
+    producer = Producer({"bootstrap.servers": node.address, "transactional.id": topic, "transaction.timeout.ms": 600_000})
+    producer.init_transactions()
+    producer.begin_transaction()
+    producer.produce(topic, b"open")
+    producer.flush()
+    stock.write(node.address, topic, [(b"key", b"behind it")])
+    assert stock.read(node.address, topic) == []
+
+    def transactions(*arguments):
+        return tool("TransactionsCommand", node, *arguments)
+
+    place = ["--topic", topic, "--partition", 0]
+    assert re.search(rf"{topic}\s+10\d\s+\d+\s+Ongoing", transactions("list"))
+    assert re.search(rf"Ongoing\s+600000\s.*\s{topic}-0", transactions("describe", "--transactional-id", topic))
+    assert sorted(line.split()[-1] for line in transactions("describe-producers", *place).splitlines()[1:]) == ["0", "None"]
+    assert transactions("find-hanging", *place).splitlines()[1:] == []
+    transactions("abort", *place, "--start-offset", 0)
+    assert stock.read(node.address, topic) == [(b"key", b"behind it")]
+    transactions("forceTerminateTransaction", "--transactionalId", topic)
+    assert "Empty" in transactions("describe", "--transactional-id", topic)

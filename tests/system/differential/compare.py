@@ -9,6 +9,7 @@ ABSENT = "<absent>"
 _KEYS = (
     *("name", "topic", "topic_name", "resource_type", "resource_name", "topic_id", "index", "partition", "partition_index"),
     *("partition_id", "group_id", "member_id", "key", "api_key", "node_id", "broker_id", "replica_id"),
+    *("transactional_id", "producer_id", "offset", "first_offset"),
 )
 
 

@@ -16,6 +16,11 @@ from system.differential.side import Side
 _ALIKE = {"num.partitions": "2", "offsets.topic.num.partitions": "3", "group.initial.rebalance.delay.ms": "0"}
 # The records' timestamps are years old, and Kafka would delete them for it.
 _NO_EXPIRY = {"log.retention.check.interval.ms": "86400000", "log.initial.task.delay.ms": "86400000"}
+_ALIKE |= {"transaction.state.log.num.partitions": "3"}
+# Kafka would otherwise deal a group's partitions in the background, at most once a second.
+_ALIKE |= {"group.consumer.assignment.interval.ms": "0", "group.consumer.assignor.offload.enable": "false"}
+# pipit changes a group's protocol only while it is empty.
+_ALIKE |= {"group.consumer.migration.policy": "disabled"}
 _NO_LINGERING = {"controller.quorum.append.linger.ms": "0", "group.coordinator.append.linger.ms": "0"}
 
 

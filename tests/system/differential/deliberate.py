@@ -8,13 +8,16 @@ DELIBERATE: dict[str, list[str]] = {
     "software name": [r"^ApiVersions v\d \(bad name\) "],
     "`error_message`": [r"\.error_message: ('NONE'|'') != None$"],
     "names twice": [
-        r"^(OffsetFetch|DescribeGroups|DeleteGroups) v\d+ \((twice|deleted)\) .*\+\]: .* != '<absent>'$",
+        r"^(OffsetFetch|DescribeGroups|DeleteGroups|DescribeTransactions) v\d+ \((twice|deleted)\) .*\+\]: .* != '<absent>'$",
         r"^(CreateTopics|DeleteTopics|CreatePartitions) v\d \(twice\) .*\+\]: '<absent>' != .*'error_code': 42",
         r"^ListOffsets v\d+ \(twice\) ",
     ],
     "those far ahead are refused": [r"^Produce v\d+ \(far ahead\) ", r"\[message.timestamp.after.max.ms\]\.value: '3600000' != "],
-    "`log_start_offset`": [r"^Produce v\d+ \((base offset|no key|gap|too old|too new)\) .*\.log_start_offset: 0 != -1$"],
-    "`log_append_time_ms`": [r"^Produce v\d+ \(retry\) .*\.log_append_time_ms: \d+ != -1$"],
+    "`log_start_offset`": [
+        r"^Produce v\d+ \((base offset|no key|gap|too old|too new)\) .*\.log_start_offset: 0 != -1$",
+        r"^Produce v\d+ \(transaction, (gap|outside it|not from 0)\) .*\.log_start_offset: 0 != -1$",
+    ],
+    "`log_append_time_ms`": [r"^Produce v\d+ \((transaction, )?retry\) .*\.log_append_time_ms: \d+ != -1$"],
     "Segments are 1 GiB": [r"\[segment.bytes\]\.value: '1073741824' != '16777216'$"],
     "`when.full`": [r"\.configs\[when.full\]: '<absent>' != "],
     "`remote.copy.lag.*`": [

@@ -79,6 +79,18 @@ class Pair:
         self.wait_until("OffsetFetch", 7, lambda it: not it["error_code"], group_id=name)
         return name
 
+    def transactional_id(self) -> str:
+        """A name whose coordinator is ready."""
+        name = self.name("writer")
+        self.wait_until("FindCoordinator", 3, lambda it: not it["error_code"], key=name, key_type=1)
+        unknown = 105
+        self.wait_until(
+            "DescribeTransactions", 0, lambda it: it["transaction_states"][0]["error_code"] == unknown, transactional_ids=[name]
+        )
+        # Kafka's first producer id is 0, which would not be taken for one that it made up.
+        self.wait_until("InitProducerId", 5, lambda it: it["producer_id"] > 0, transactional_id=None)
+        return name
+
     def write(self, topic: str, *batches: bytes) -> None:
         for batch in batches:
             data = [{"name": topic, "partition_data": [{"index": 0, "records": batch}]}]

@@ -5,11 +5,16 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from rig.messages import Codec, Message, api_key
+from rig.batches import TRANSACTIONAL, headers
+from rig.calls import receive, send
+from rig.messages import Message
 from rig.wire import Connection
 
 CLOSED = {"connection": "closed"}
 _MADE_UP = {"member_id": "member", "leader": "member", "producer_id": "producer", "session_id": "session", "cluster_id": "cluster"}
+
+_DATES = ("transaction_start_time_ms", "last_timestamp", "base_timestamp", "max_timestamp")
+_RECENT_MS = 1_700_000_000_000
 
 
 class Side:
@@ -23,21 +28,14 @@ class Side:
     def send(self, link: str, api: str, version: int, request: Mapping[str, Any]) -> None:
         if link not in self._links:
             self._links[link] = self._closing.enter_context(Connection(self._address))
-        codec = Codec(f"{api}Request", version)
-        self._links[link].send(api_key(api), version, bytes(codec.flexible) + codec.encode(self.resolve(request)))
+        send(self._links[link], api, version, self.resolve(request))
 
     def receive(self, link: str, api: str, version: int) -> Message:
         try:
-            reader = self._links[link].answer()
+            return receive(self._links[link], api, version)
         except ConnectionError:
             del self._links[link]
             return CLOSED
-        codec = Codec(f"{api}Response", version)
-        if codec.flexible and api != "ApiVersions":
-            assert reader.take(1) == b"\0"
-        answer = codec.decode(reader)
-        assert reader.is_at_end(), f"{codec} has bytes left over"
-        return answer
 
     def call(self, api: str, version: int, request: Mapping[str, Any]) -> Message:
         self.send("aside", api, version, request)
@@ -47,6 +45,8 @@ class Side:
         self._real[alias] = real
 
     def resolve(self, value: Any) -> Any:
+        if callable(value):
+            return value(self)
         if isinstance(value, Mapping):
             return {name: self.resolve(each) for name, each in value.items()}
         if isinstance(value, list):
@@ -65,6 +65,10 @@ class Side:
             return {name: self.aliased(each, name) for name, each in value.items()}
         if isinstance(value, list):
             return [self.aliased(each, field) for each in value]
+        if field == "records" and value and any(batch["attributes"] & TRANSACTIONAL for batch in headers(value)):
+            return self.aliased(headers(value))
+        if field in _DATES and value > _RECENT_MS:
+            return "<now>"
         if field == "port" and self._address.endswith(f":{value}"):
             return "<its port>"
         kind = "id" if isinstance(value, uuid.UUID) else _MADE_UP.get(field)

@@ -43,6 +43,8 @@ def test_find_coordinator(both):
     both.ask("plain", key=group, coordinator_keys=[group, group])
     both.ask("empty name", key="", coordinator_keys=[""])
     both.ask("no keys", key=group, coordinator_keys=[])
+    writer = both.transactional_id()
+    both.ask("transaction", key=writer, coordinator_keys=[writer], key_type=1)
 
 
 @pytest.mark.api("JoinGroup")
