@@ -1,0 +1,1 @@
+"""Kafka Streams, Kafka Connect and MirrorMaker 2."""
