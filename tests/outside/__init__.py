@@ -1,0 +1,1 @@
+"""Other projects' own test suites, run against pipit and against Apache Kafka."""
