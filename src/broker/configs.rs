@@ -11,6 +11,7 @@ use crate::wire::peer::{self, Edit, Outcome, Refusal};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const GROUP: i8 = 32;
 
 const SET_ON_TOPIC: i8 = 1;
 const SET_ON_BROKER: i8 = 4;
@@ -197,6 +198,7 @@ impl Broker {
             }
             // What was set for all brokers through this protocol: nothing.
             BROKER if name.is_empty() => Ok(Vec::new()),
+            GROUP => Ok(Vec::new()),
             BROKER if name.parse() == Ok(me.0) => Ok(of_broker().collect()),
             BROKER => {
                 invalid_request(format!("this is broker {me}; ask each for its own settings"))

@@ -34,8 +34,8 @@ impl group::Topics for Image {
         self.topic(TopicId(*id)).map(|topic| &*topic.name)
     }
 
-    fn names(&self) -> Vec<&str> {
-        self.topics().map(|(_, topic)| &*topic.name).collect()
+    fn starting_at(&self, id: Uuid) -> Box<dyn Iterator<Item = (Uuid, &str)> + '_> {
+        Box::new(self.topics_from(TopicId(id)).map(|(id, topic)| (id.0, &*topic.name)))
     }
 }
 

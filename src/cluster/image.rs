@@ -126,6 +126,11 @@ impl Image {
         self.names.values().filter_map(|&id| Some((id, self.topic(id)?)))
     }
 
+    /// In the order of their ids.
+    pub fn topics_from(&self, first: TopicId) -> impl Iterator<Item = (TopicId, &Topic)> {
+        self.topics.range(first..).map(|(&id, topic)| (id, &**topic))
+    }
+
     pub fn partition(&self, log: LogId) -> Option<&Partition> {
         self.topic(log.topic)?.partition(log.partition)
     }

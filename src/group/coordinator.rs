@@ -18,6 +18,9 @@ use crate::wire::kafka::{
 /// Clients retry, and each refusal would otherwise be a line on the card.
 const WARNING_INTERVAL: Duration = Duration::from_mins(1);
 
+/// Of a KIP-848 group that has had no member yet, as in Kafka.
+const FIRST_EPOCH: i32 = 1;
+
 /// A group, with what the coordinator's totals hold for it.
 struct Tracked {
     group: Group,
@@ -301,17 +304,34 @@ impl Coordinator {
             self.create(clock, out, id)?;
         }
         let result = self.update(clock, out, id, |group, step| {
-            if group.consumers.is_none() {
-                if !beat.is_joining() || !group.is_vacant() {
-                    return Err(not_found(
-                        "the group uses the classic protocol; stop all its members before any sets group.protocol=consumer",
-                    ));
-                }
-                // Epoch 1 is that of the empty group, as in Kafka.
-                (group.generation, group.protocol_type) = (1, CONSUMER_PROTOCOL_TYPE.into());
+            if group.consumers.is_some() {
+                return group.beat(step, beat);
             }
-            group.beat(step, beat)
+            if !beat.is_joining() || !group.is_vacant() {
+                return Err(not_found(
+                    "the group uses the classic protocol; stop all its members before any sets group.protocol=consumer",
+                ));
+            }
+            let classic = (group.generation, std::mem::replace(&mut group.protocol_type, CONSUMER_PROTOCOL_TYPE.into()));
+            group.generation = FIRST_EPOCH;
+            group.consumers.insert(Box::default()).target_epoch = FIRST_EPOCH;
+            let result = group.beat(step, beat);
+            // Refused before anything was written.
+            if group.generation == FIRST_EPOCH {
+                (group.consumers, (group.generation, group.protocol_type)) = (None, classic);
+            }
+            result
         });
+        if self.group(id).and_then(|it| it.consumers.as_ref()).is_some_and(|it| it.is_short) {
+            let max_bytes = self.settings.max_member_bytes;
+            self.warn(
+                clock,
+                format_args!(
+                    "group {id:?} leaves new partitions unread: its coordinator holds the limit of \
+                     {max_bytes} bytes for members; use fewer groups or partitions"
+                ),
+            );
+        }
         result.unwrap_or(Err(not_found("there is no such group")))
     }
 

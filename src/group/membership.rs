@@ -345,6 +345,9 @@ impl Group {
         step: &mut Step<'_>,
         who: &MemberIdentity<'_>,
     ) -> Result<(), ErrorCode> {
+        if self.consumers.is_some() {
+            return self.dismiss_consumer(step, who);
+        }
         if self.promised_ids.remove(who.member_id).is_some() {
             return Ok(());
         }

@@ -96,7 +96,8 @@ pub trait Topics {
     /// A topic's id and number of partitions.
     fn find(&self, name: &str) -> Option<(Uuid, i32)>;
     fn name_of(&self, id: &Uuid) -> Option<&str>;
-    fn names(&self) -> Vec<&str>;
+    /// Ids and names in the order of the ids, from this one on.
+    fn starting_at(&self, id: Uuid) -> Box<dyn Iterator<Item = (Uuid, &str)> + '_>;
 }
 
 /// What the broker knows as a request arrives.

@@ -68,7 +68,15 @@ pub struct Groups {
     settings: Settings,
     pub(super) coordinators: Coordinators,
     pub(super) out: Outbox,
-    topics_version: u64,
+    /// A checksum of the topics and their sizes, once it has been needed.
+    topics_version: Option<u32>,
+}
+
+fn version_of(topics: &dyn Topics) -> u32 {
+    let all = topics.starting_at(Default::default()).filter_map(|(_, name)| topics.find(name));
+    all.fold(0, |sum, (id, count)| {
+        crc32c::crc32c_append(crc32c::crc32c_append(sum, &id), &count.to_be_bytes())
+    })
 }
 
 impl Groups {
@@ -124,7 +132,7 @@ impl Groups {
 
     /// Topics or partitions may have come or gone.
     pub fn topics_changed(&mut self) {
-        self.topics_version += 1;
+        self.topics_version = None;
     }
 
     /// To be called once the whole log is replayed, and all of it is replicated.
@@ -251,7 +259,7 @@ impl Groups {
             client_id,
             client_address: context.client_address,
             topics: context.topics,
-            topics_version: self.topics_version,
+            topics_version: *self.topics_version.get_or_insert_with(|| version_of(context.topics)),
         };
         let refused = |Refusal(error_code, message)| ConsumerGroupHeartbeatResponse {
             error_code,
@@ -322,6 +330,7 @@ impl Groups {
                 error_code: ErrorCode::UNKNOWN_MEMBER_ID,
             })
             .collect();
+        let mut writes = 0;
         let error_code = match self.coordinators.of_named(context.topics, request.group_id) {
             Ok(coordinator) => {
                 coordinator.update(
@@ -332,6 +341,7 @@ impl Groups {
                         for (who, outcome) in request.members.iter().zip(&mut members) {
                             outcome.error_code = ErrorCode::of(&group.leave(step, who));
                         }
+                        writes = step.writes.flush_for(to, step.out);
                     },
                 );
                 if is_single { members[0].error_code } else { ErrorCode::NONE }
@@ -341,6 +351,9 @@ impl Groups {
                 error_code
             }
         };
-        self.out.reply(to, &LeaveGroupResponse { error_code, members, ..Default::default() });
+        let response = LeaveGroupResponse { error_code, members, ..Default::default() };
+        self.out.reply_after(writes, to, response, |response| {
+            (response.error_code, response.members) = (ErrorCode::NOT_COORDINATOR, Vec::new());
+        });
     }
 }

@@ -11,6 +11,9 @@ use crate::wire::pattern::Pattern;
 /// Kafka knows these too, but shows no transaction in them.
 const UNSEEN_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
 
+/// A simple pattern on the most ids that a node holds, at the usual length.
+const MATCHING_BUDGET: usize = 16 * Pattern::BUDGET;
+
 impl Transactions {
     pub(super) fn describe(
         &mut self,
@@ -68,9 +71,15 @@ impl Transactions {
             };
             response.unknown_state_filters.extend(states.iter().filter(|name| !is_known(name)));
             let entries = self.coordinators.values().flat_map(|it| &it.entries);
+            let costs = pattern.iter().flat_map(|it| entries.clone().map(|(id, _)| it.cost(id)));
+            let is_bearable = costs.fold(0, usize::saturating_add) <= MATCHING_BUDGET;
+            if !is_bearable {
+                response.error_code = ErrorCode::POLICY_VIOLATION;
+            }
             let listed = entries.filter(|(id, entry)| {
                 let age_ms = context.clock.wall_ms.saturating_sub(entry.started_ms);
-                (states.is_empty() || states.contains(entry.phase.name()))
+                is_bearable
+                    && (states.is_empty() || states.contains(entry.phase.name()))
                     && (producers.is_empty() || producers.contains(&entry.producer.0))
                     && (request.duration_filter < 0 || age_ms > request.duration_filter)
                     && pattern.as_ref().is_none_or(|pattern| pattern.matches(id))

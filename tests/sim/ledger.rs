@@ -87,7 +87,7 @@ impl Ledger {
                 .filter(|it| it.producer == producer && self.transactions[it].has_offset);
             assert_eq!(
                 offset,
-                own.last().map_or(-1, |it| it.number.into()),
+                own.max().map_or(-1, |it| it.number.into()),
                 "the offset of {producer}"
             );
         }

@@ -4,8 +4,11 @@ from collections import Counter
 
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from rig.batches import batch_of
+from rig.calls import call
 from rig.topics import create_topic, metadata, wait_until_healthy
 from rig.waiting import wait_for
+from rig.wire import Connection
 from system import stock
 from system.records import generate_records
 
@@ -23,6 +26,19 @@ def test_every_broker_gives_the_same_complete_metadata(cluster):
         assert sorted(agreed.topics[name]) == list(range(partitions))
         assert all(each.healthy and len(each.in_sync) == replicas for each in agreed.topics[name].values())
     assert all(metadata(address).controller in agreed.brokers for address in addresses)
+
+
+def test_a_follower_names_the_leader_in_its_errors(shared_cluster, topic):
+    addresses = {node.node_id: node.address for node in shared_cluster.nodes}
+    create_topic(addresses[101], topic, partitions=1, replicas=3)
+    leader = wait_until_healthy(list(addresses.values()), topic).topics[topic][0].leader
+    with Connection(next(address for node_id, address in addresses.items() if node_id != leader)) as follower:
+        written = call(follower, "Produce", 12, acks=-1, topic_data=[{"name": topic, "partition_data": [{"records": batch_of(b"")}]}])
+        topic_id = call(follower, "Metadata", 12, topics=[{"name": topic}])["topics"][0]["topic_id"]
+        read = call(follower, "Fetch", 16, topics=[{"topic_id": topic_id, "partitions": [{}]}])
+    for answer, partitions in ((written, "partition_responses"), (read, "partitions")):
+        assert answer["responses"][0][partitions][0]["current_leader"]["leader_id"] == leader
+        assert [f"{each['host']}:{each['port']}" for each in answer["node_endpoints"]] == [addresses[leader]]
 
 
 def test_the_survivors_agree_on_new_leaders(cluster, topic):

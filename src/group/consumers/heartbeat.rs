@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use super::assignors::Assignor;
 use super::consumer::{AWAY, Consumer, Held, Lasting, Part, by_topic};
+use super::{Consumers, patterns_of};
 use crate::group::membership::{Group, Step};
 use crate::group::writes::MAX_RECORD_BYTES;
 use crate::group::{Topics, duration_from_ms};
@@ -16,8 +18,10 @@ const JOINING: i32 = 0;
 const LEAVING: i32 = -1;
 const FIRST_VERSION_WITH_OWN_IDS: i16 = 1;
 const MAX_MEMBER_ID_BYTES: usize = 1024;
-/// Each is matched against every topic whenever the group is dealt.
+/// Each is matched against every topic whenever one comes or goes.
 const MAX_PATTERNS: usize = 32;
+/// Heartbeats drive that matching, so they come quickly while it lasts.
+const SEARCHING_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Refusal(pub ErrorCode, pub Cow<'static, str>);
 
@@ -29,7 +33,7 @@ pub struct Beat<'a> {
     pub client_address: IpAddr,
     pub topics: &'a dyn Topics,
     /// Changes whenever the topics may have.
-    pub topics_version: u64,
+    pub topics_version: u32,
 }
 
 fn refuse<T>(code: ErrorCode, message: &'static str) -> Result<T, Refusal> {
@@ -195,10 +199,12 @@ impl Group {
         }
         self.reconcile(step, beat);
 
-        let lasting = &self.consumers_mut().members[id].lasting;
+        let consumers = self.consumers_mut();
+        let (lasting, usual) =
+            (&consumers.members[id].lasting, step.settings.consumer_heartbeat_interval);
         response.member_epoch = lasting.epoch;
-        response.heartbeat_interval_ms =
-            step.settings.consumer_heartbeat_interval.as_millis() as i32;
+        let interval = if consumers.matches.is_searching() { SEARCHING_INTERVAL } else { usual };
+        response.heartbeat_interval_ms = interval.as_millis() as i32;
         if beat.is_full() || before.as_ref().is_none_or(|old| old.assigned != lasting.assigned) {
             let topics = by_topic(lasting.assigned.keys()).into_iter();
             let topics =
@@ -241,38 +247,51 @@ impl Group {
         old: Option<&Lasting>,
         new: &Lasting,
     ) -> Result<(), ErrorCode> {
-        let (members, pattern) = (&self.consumers_mut().members, &new.subscription.pattern);
+        let (consumers, pattern) = (&*self.consumers_mut(), &*new.subscription.pattern);
         let is_pattern_too_many = || {
-            let patterns =
-                BTreeSet::from_iter(members.values().map(|it| &it.lasting.subscription.pattern));
-            patterns.len() >= MAX_PATTERNS && !patterns.contains(pattern)
+            let patterns = consumers.patterns();
+            patterns.len() >= MAX_PATTERNS && !pattern.is_empty() && !patterns.contains(pattern)
         };
-        let fits = (old.is_some() || members.len() < step.settings.max_members_per_group)
+        let fits = (old.is_some() || consumers.members.len() < step.settings.max_members_per_group)
             && new.bytes().saturating_sub(old.map_or(0, Lasting::bytes)) <= step.spare_bytes
             // The other half of its record is for its partitions.
             && new.bytes() <= MAX_RECORD_BYTES / 2
-            && (old.is_some_and(|old| old.subscription.pattern == *pattern) || !is_pattern_too_many());
+            && (old.is_some_and(|old| old.subscription.pattern == pattern) || !is_pattern_too_many());
         if fits { Ok(()) } else { Err(ErrorCode::GROUP_MAX_SIZE_REACHED) }
     }
 
-    /// `None` if there is no memory for the new targets.
+    /// `None` if there is no memory for what a member's news asks for.
     fn deal_if_due(&mut self, step: &mut Step<'_>, beat: &Beat<'_>, is_news: bool) -> Option<()> {
+        if is_news {
+            self.next_epoch(step);
+        }
         let (epoch, consumers) = (self.generation, self.consumers_mut());
         let is_behind = consumers.target_epoch != epoch;
-        if is_news || is_behind || consumers.dealt_from != Some(beat.topics_version) {
-            let has_changed = consumers.deal(beat.topics, step.spare_bytes)?;
+        if is_behind || consumers.dealt_from.is_none() {
+            consumers.matches.set_patterns(&patterns_of(&consumers.members));
+        }
+        let has_matched =
+            consumers.matches.advance(beat.topics, beat.topics_version, step.spare_bytes);
+        let is_due = is_behind
+            || has_matched
+            || consumers.is_short
+            || consumers.dealt_from != Some(beat.topics_version);
+        if is_due && consumers.matches.is_complete() {
+            let has_changed = consumers.deal(beat.topics, step.spare_bytes, is_news)?;
             consumers.dealt_from = Some(beat.topics_version);
-            if is_news || has_changed && !is_behind {
+            if has_changed && !is_behind {
                 self.next_epoch(step);
             }
             self.consumers_mut().target_epoch = self.generation;
+        } else if is_due {
+            consumers.dealt_from = None;
         }
         Some(())
     }
 
     /// Moves a member one step towards its target.
     fn reconcile(&mut self, step: &Step<'_>, beat: &Beat<'_>) {
-        let (epoch, members) = (self.generation, &mut self.consumers_mut().members);
+        let Consumers { target_epoch: epoch, ref mut members, .. } = *self.consumers_mut();
         let Some((id, mut member)) = members.remove_entry(beat.member_id) else { return };
         let Consumer { lasting, target, revoke_by, .. } = &mut member;
         if lasting.revoking.is_empty() || !beat.may_read(|part| lasting.revoking.contains_key(part))

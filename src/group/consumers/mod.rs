@@ -9,6 +9,7 @@
 mod assignors;
 mod consumer;
 mod heartbeat;
+mod matches;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -18,12 +19,12 @@ pub(super) use heartbeat::{Beat, Refusal};
 use self::assignors::{Assignor, Deck};
 pub(super) use self::consumer::Part;
 use self::consumer::{Consumer, Lasting, PARTITION_BYTES, Subscription, by_topic};
+use self::matches::Matches;
 use super::layout::{self, ConsumerValue};
 use super::membership::{Group, Step};
 use super::writes::Effect;
 use super::{Settings, Topics, duration_from_ms};
 use crate::wire::kafka::*;
-use crate::wire::pattern::Pattern;
 
 /// Kafka's names for the states that a group can be in.
 pub(super) const STATES: [&str; 4] = ["Empty", "Assigning", "Reconciling", "Stable"];
@@ -36,18 +37,15 @@ pub(super) struct Consumers {
     /// The group's epoch when the targets were dealt.
     pub target_epoch: i32,
     /// The version of the topics from which they were, unless they come from the log.
-    dealt_from: Option<u64>,
+    dealt_from: Option<u32>,
+    /// Some partitions were left out for want of memory.
+    pub is_short: bool,
+    matches: Matches,
 }
 
-/// The names of the topics that a subscription stands for. Some may not exist.
-fn resolve<'a>(subscription: &'a Subscription, topics: &'a dyn Topics) -> BTreeSet<&'a str> {
-    let mut names: BTreeSet<&str> = subscription.topics.iter().map(String::as_str).collect();
-    if let Some(Ok(pattern)) =
-        (!subscription.pattern.is_empty()).then(|| Pattern::new(&subscription.pattern))
-    {
-        names.extend(topics.names().into_iter().filter(|name| pattern.matches(name)));
-    }
-    names
+fn patterns_of(members: &BTreeMap<String, Consumer>) -> BTreeSet<&str> {
+    let patterns = members.values().map(|member| &*member.lasting.subscription.pattern);
+    patterns.filter(|pattern| !pattern.is_empty()).collect()
 }
 
 impl Consumers {
@@ -56,7 +54,8 @@ impl Consumers {
     }
 
     pub fn bytes(&self) -> usize {
-        self.members.iter().map(|(id, member)| id.len() + member.bytes()).sum()
+        let members = self.members.iter().map(|(id, member)| id.len() + member.bytes());
+        members.sum::<usize>() + self.matches.bytes()
     }
 
     pub fn next_deadline(&self) -> Option<Duration> {
@@ -97,50 +96,77 @@ impl Consumers {
         Assignor::ALL.into_iter().rev().max_by_key(|&it| votes(it)).unwrap_or_default()
     }
 
+    fn patterns(&self) -> BTreeSet<&str> {
+        patterns_of(&self.members)
+    }
+
+    /// The id and the number of partitions of each topic that a subscription stands for.
+    fn resolve(&self, subscription: &Subscription, topics: &dyn Topics) -> BTreeSet<(Uuid, i32)> {
+        let matched = self.matches.of(&subscription.pattern).filter_map(|id| topics.name_of(id));
+        let names = subscription.topics.iter().map(String::as_str).chain(matched);
+        names.filter_map(|name| topics.find(name)).collect()
+    }
+
     pub fn subscribed_topics(&self, topics: &dyn Topics) -> BTreeSet<String> {
         let distinct: BTreeSet<_> =
             self.members.values().map(|it| &it.lasting.subscription).collect();
-        distinct.into_iter().flat_map(|it| resolve(it, topics)).map(String::from).collect()
+        let found = distinct.into_iter().flat_map(|it| self.resolve(it, topics));
+        found.filter_map(|(id, _)| topics.name_of(&id)).map(String::from).collect()
     }
 
-    /// Deals new targets, and says whether any changed. `None` if they would take too much memory.
-    fn deal(&mut self, topics: &dyn Topics, spare_bytes: usize) -> Option<bool> {
-        let (assignor, mut members) = (self.assignor(), Vec::from_iter(self.members.values_mut()));
-        // Static members keep their places across restarts.
-        members.sort_by(|a, b| {
-            let (a, b) = (&a.lasting.instance_id, &b.lasting.instance_id);
-            (a.is_none(), a).cmp(&(b.is_none(), b))
-        });
-        let (mut resolved, mut decks) = (BTreeMap::new(), BTreeMap::<Uuid, Deck>::new());
-        for (Consumer { lasting: Lasting { subscription, .. }, target, .. }, place) in
-            members.iter().map(|it| &**it).zip(0..)
-        {
-            let found: &Vec<_> = resolved.entry(subscription).or_insert_with(|| {
-                resolve(subscription, topics).into_iter().filter_map(|it| topics.find(it)).collect()
-            });
-            for &(id, count) in found {
+    /// Every subscribed topic with its present owners, who are known by their place in `members`.
+    fn decks(&self, members: &[&String], topics: &dyn Topics) -> BTreeMap<Uuid, Deck> {
+        let (mut decks, mut last) = (BTreeMap::new(), None);
+        for (id, place) in members.iter().zip(0..) {
+            let Consumer { lasting: Lasting { subscription, .. }, target, .. } = &self.members[*id];
+            last.take_if(|(of, _)| *of != subscription);
+            let (_, found) =
+                last.get_or_insert_with(|| (subscription, self.resolve(subscription, topics)));
+            for &(id, count) in &*found {
                 let unowned =
                     || Deck { subscribers: Vec::new(), owners: vec![None; count as usize] };
                 let deck = decks.entry(id).or_insert_with(unowned);
                 deck.subscribers.push(place);
-                target
-                    .range((id, 0)..(id, count))
-                    .for_each(|it| deck.owners[it.1 as usize] = Some(place));
+                for &(_, index) in target.range((id, 0)..(id, count)) {
+                    deck.owners[index as usize] = Some(place);
+                }
             }
         }
-        let (ids, mut decks): (Vec<_>, Vec<_>) = decks.into_iter().unzip();
-        let before: usize = members.iter().map(|member| member.target.len()).sum();
+        decks
+    }
+
+    /// Deals new targets, and says whether any changed. Partitions for which there is no memory
+    /// are left out, or with `refuses` make it `None`.
+    fn deal(&mut self, topics: &dyn Topics, spare_bytes: usize, refuses: bool) -> Option<bool> {
+        let mut members = Vec::from_iter(self.members.keys());
+        // Static members keep their places across restarts.
+        members.sort_by_key(|id| {
+            let instance_id = &self.members[*id].lasting.instance_id;
+            (instance_id.is_none(), instance_id)
+        });
+        let (ids, mut decks): (Vec<_>, Vec<_>) = self.decks(&members, topics).into_iter().unzip();
+        let before: usize = self.members.values().map(|member| member.target.len()).sum();
         let after: usize = decks.iter().map(|deck| deck.owners.len()).sum();
-        (after.saturating_sub(before) * PARTITION_BYTES <= spare_bytes).then_some(())?;
-        assignor.deal(&mut decks, members.len());
+        let mut excess = after.saturating_sub(before + spare_bytes / PARTITION_BYTES);
+        if excess > 0 && refuses {
+            return None;
+        }
+        self.is_short = excess > 0;
+        for deck in &mut decks {
+            while excess > 0 && deck.owners.pop_if(|owner| owner.is_none()).is_some() {
+                excess -= 1;
+            }
+        }
+        self.assignor().deal(&mut decks, members.len());
         let mut targets = vec![BTreeSet::new(); members.len()];
         for (id, deck) in ids.into_iter().zip(decks) {
             for (owner, index) in deck.owners.into_iter().flatten().zip(0..) {
                 targets[usize::from(owner)].insert((id, index));
             }
         }
+        let targets: BTreeMap<_, _> = members.into_iter().cloned().zip(targets).collect();
         let mut has_changed = false;
-        for (member, target) in members.into_iter().zip(targets) {
+        for (member, target) in self.members.values_mut().zip(targets.into_values()) {
             has_changed |= member.target != target;
             member.target = target;
         }
@@ -237,8 +263,30 @@ impl Group {
         self.store_consumer(step, member_id);
         self.next_epoch(step);
         if !self.has_consumers() {
-            self.consumers_mut().target_epoch = self.generation;
+            *self.consumers_mut() =
+                Consumers { target_epoch: self.generation, ..Default::default() };
         }
+    }
+
+    /// LeaveGroup, by which an operator removes a member. Leaves that in the open batch.
+    pub(super) fn dismiss_consumer(
+        &mut self,
+        step: &mut Step<'_>,
+        who: &MemberIdentity<'_>,
+    ) -> Result<(), ErrorCode> {
+        let members = &self.consumers_mut().members;
+        let found = match who.group_instance_id {
+            None => members.get_key_value(who.member_id),
+            instance => {
+                members.iter().find(|(_, it)| it.lasting.instance_id.as_deref() == instance)
+            }
+        };
+        let member_id = found.ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?.0.clone();
+        if !who.member_id.is_empty() && who.member_id != member_id {
+            return Err(ErrorCode::FENCED_INSTANCE_ID);
+        }
+        self.remove_consumer(step, &member_id);
+        Ok(())
     }
 
     /// Removes whoever has been silent for too long, or keeps what it was told to give up.

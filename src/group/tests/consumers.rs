@@ -89,6 +89,31 @@ fn a_pattern_follows_topics_as_they_come_grow_and_go() {
 }
 
 #[test]
+fn a_heavy_pattern_is_matched_over_many_heartbeats_and_a_failover_takes_nothing_away() {
+    let mut site = Site::new();
+    site.topics.0.extend(
+        (10..200)
+            .map(|id| (&*format!("the-sensor-on-the-left-of-door-{id}").leak(), ([id; 16], 1))),
+    );
+    let mut reader = Reader::new("a", "(?:.*){500}0");
+    let beats = std::iter::repeat_with(|| reader.beat(&mut site)).take(100);
+    assert!((4..100).contains(&beats.take_while(|count| *count == Ok(0)).count()));
+    site.reload(0);
+    assert!((0..100).all(|_| reader.beat(&mut site) == Ok(19)));
+}
+
+#[test]
+fn a_running_group_keeps_its_members_when_a_new_topic_does_not_fit() {
+    let mut site = Site::with(Settings { max_member_bytes: 10_000, ..Settings::default() }, 1);
+    let mut reader = Reader::new("a", "al.*");
+    assert_eq!(reader.beat(&mut site), Ok(1));
+    site.topics.0.insert("alerts", ([3; 16], 1000));
+    site.groups.topics_changed();
+    let counts = [0; 3].map(|_| reader.beat(&mut site).unwrap());
+    assert!((100..200).contains(&counts[0]) && counts == [counts[0]; 3], "{counts:?}");
+}
+
+#[test]
 fn members_and_their_partitions_are_limited() {
     let settings =
         Settings { max_members_per_group: 2, max_member_bytes: 10_000, ..Settings::default() };

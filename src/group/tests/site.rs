@@ -24,8 +24,9 @@ impl Topics for TopicTable {
         self.0.iter().find(|(_, (known, _))| known == id).map(|(name, _)| *name)
     }
 
-    fn names(&self) -> Vec<&str> {
-        self.0.keys().copied().collect()
+    fn starting_at(&self, first: Uuid) -> Box<dyn Iterator<Item = (Uuid, &str)> + '_> {
+        let by_id: BTreeMap<_, _> = self.0.iter().map(|(name, (id, _))| (*id, *name)).collect();
+        Box::new(by_id.into_iter().filter(move |topic| topic.0 >= first))
     }
 }
 

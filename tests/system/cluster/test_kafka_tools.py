@@ -11,7 +11,6 @@ from rig.paths import KAFKA_CLASSPATH
 from rig.topics import create_topic, metadata, wait_until_healthy
 from rig.waiting import PATIENCE_SECONDS, wait_for
 from system import stock
-from system.clients import CLIENTS
 from system.cluster.traffic import checked_traffic
 from system.records import generate_records
 
@@ -104,7 +103,8 @@ def test_offsets_groups_records_and_log_dirs(shared_cluster, topic, tmp_path):
     node = shared_cluster.nodes[0]
     create_topic(node.address, topic, partitions=1, replicas=3)
     stock.write(node.address, topic, generate_records(100))
-    next(client for client in CLIENTS if client.name == "kcat").consume(node.address, topic, group=topic, count=100)
+    reader = ["--topic", topic, "--group", topic, "--command-property", "group.protocol=consumer"]
+    assert len(tool("consumer.ConsoleConsumer", node, *reader, "--from-beginning", "--max-messages", 100).splitlines()) == 100
 
     plan = tmp_path / "plan.json"
     plan.write_text(json.dumps({"version": 1, "partitions": [{"topic": topic, "partition": 0, "offset": 40}]}))

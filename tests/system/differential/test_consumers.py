@@ -88,13 +88,31 @@ def test_a_partition_moves_to_a_second_member(both):
 @pytest.mark.api("ConsumerGroupHeartbeat", since=1)
 def test_patterns(both):
     group, (name, topic_id) = both.group(), both.topic()
+    commit(both, group, name)
     both.ask("bad pattern", **joining(group, "a", name, subscribed_topic_names=None, subscribed_topic_regex="("))
+    both.also("still classic", "DescribeGroups", 6, groups=[group])
     # Kafka looks for the topics in the background, so the epochs differ.
-    request = joining(group, "a", name, subscribed_topic_names=None, subscribed_topic_regex=name[:-1] + ".|topic")
+    request = joining(group, "a", name, subscribed_topic_names=None, subscribed_topic_regex=name[:-1] + ".|topic" + "|some-other-topic" * 200)
     for side in both.sides:
         expected = {"topic_partitions": [{"topic_id": side.resolve(topic_id), "partitions": [0]}]}
         wait_for("the topic", lambda side=side, expected=expected: side.call(both.api, 1, request)["assignment"] == expected)
     leave(both, {"group_id": group, "member_id": "a"})
+
+
+@pytest.mark.api("LeaveGroup", since=3)
+def test_an_operator_removes_members(both):
+    name, _ = both.topic()
+    group = member_of(both, name, instance_id="door")["group_id"]
+    member_of(both, name, "b", group)
+    for case, (member_id, instance) in {
+        "unknown member": ("c", None),
+        "unknown instance": ("", "lamp"),
+        "fenced": ("b", "door"),
+        "by instance": ("", "door"),
+        "by id": ("b", None),
+    }.items():
+        both.ask(case, group_id=group, members=[{"member_id": member_id, "group_instance_id": instance}])
+    both.also("empty", "ConsumerGroupDescribe", 1, group_ids=[group])
 
 
 @pytest.mark.api("ConsumerGroupDescribe")

@@ -1,0 +1,74 @@
+//! The topics that a group's patterns stand for. They are looked for a slice at a time, so that no
+//! pattern can hold up the node.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::group::Topics;
+use crate::wire::kafka::Uuid;
+use crate::wire::pattern::Pattern;
+
+const TOPIC_BYTES: usize = 32;
+
+#[derive(Default)]
+pub struct Matches(BTreeMap<String, Search>);
+
+#[derive(Default)]
+struct Search {
+    found: BTreeSet<Uuid>,
+    /// The version of the topics that the latest round began with.
+    version: Option<u32>,
+    /// Where that round goes on, unless it has ended.
+    next: Option<Uuid>,
+    has_ended_once: bool,
+}
+
+impl Matches {
+    pub fn of(&self, pattern: &str) -> impl Iterator<Item = &Uuid> {
+        self.0.get(pattern).into_iter().flat_map(|search| &search.found)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.values().map(|search| search.found.len() * TOPIC_BYTES).sum()
+    }
+
+    /// Whether every pattern has been tried on every topic, at least as they once were.
+    pub fn is_complete(&self) -> bool {
+        self.0.values().all(|search| search.has_ended_once)
+    }
+
+    pub fn is_searching(&self) -> bool {
+        self.0.values().any(|search| search.next.is_some())
+    }
+
+    pub fn set_patterns(&mut self, patterns: &BTreeSet<&str>) {
+        self.0.retain(|pattern, _| patterns.contains(&**pattern));
+        patterns.iter().for_each(|&pattern| _ = self.0.entry(pattern.into()).or_default());
+    }
+
+    /// Does one slice of the work, and says whether anything new was found. Finds no more than
+    /// `spare_bytes` has room for.
+    pub fn advance(&mut self, topics: &dyn Topics, version: u32, mut spare_bytes: usize) -> bool {
+        let (mut budget, mut has_news) = (Pattern::BUDGET, false);
+        for (text, search) in &mut self.0 {
+            if search.next.is_none() && search.version != Some(version) {
+                search.found.retain(|id| topics.name_of(id).is_some());
+                (search.version, search.next) = (Some(version), Some(Uuid::default()));
+            }
+            let Some(from) = search.next.take_if(|_| budget > 0) else { continue };
+            // One from the log was valid when it was taken.
+            let pattern = Pattern::new(text).ok();
+            for ((id, name), pattern) in topics.starting_at(from).zip(pattern.iter().cycle()) {
+                if budget == 0 {
+                    search.next = Some(id);
+                    break;
+                }
+                budget = budget.saturating_sub(pattern.cost(name));
+                if spare_bytes >= TOPIC_BYTES && pattern.matches(name) && search.found.insert(id) {
+                    (spare_bytes, has_news) = (spare_bytes - TOPIC_BYTES, true);
+                }
+            }
+            search.has_ended_once |= search.next.is_none();
+        }
+        has_news
+    }
+}
