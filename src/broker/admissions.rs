@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::Broker;
 use super::errands::Purpose;
 use crate::group::partition_for;
+use crate::txn::MAX_ID_BYTES;
 use crate::wire::ids::LogId;
 use crate::wire::kafka::{ErrorCode, ReplyTo, TRANSACTIONS_TOPIC};
 use crate::wire::peer::Errand;
@@ -86,9 +87,17 @@ impl Broker {
         let Entrant { transactional_id, producer, adds } = entrant;
         let (now, epochs) = (self.clock.now, self.needs_admission(log, producer)?);
         let admissions = &mut self.admissions.by_producer;
+        let is_awaited = |it: &Admission| {
+            it.asked_for.connection != to.connection
+                && self.connections.get(it.asked_for.connection).is_some()
+        };
         match admissions.get(&(log, producer.0)) {
             Some(Admission { answer: None, .. }) => return Some(()),
             Some(known) if known.holds_for(to, epochs) && now < known.expires => return None,
+            // Two requests could otherwise take each other's refusals away for ever.
+            Some(known) if known.epochs == epochs && is_awaited(known) && now < known.expires => {
+                return None;
+            }
             _ => {}
         }
         if admissions.len() >= ADMISSIONS_MAX {
@@ -96,8 +105,12 @@ impl Broker {
         }
         let (_, topic) = self.cluster.image()?.topic_named(TRANSACTIONS_TOPIC)?;
         (admissions.len() < ADMISSIONS_MAX).then_some(())?;
-        let admission = Admission { epochs, asked_for: to, answer: None, expires: Duration::MAX };
-        admissions.insert((log, producer.0), admission);
+        // It would be copied for each partition, and no coordinator knows such an id.
+        let answer = (transactional_id.len() > MAX_ID_BYTES)
+            .then_some(ErrorCode::INVALID_PRODUCER_ID_MAPPING);
+        let expires = answer.map_or(Duration::MAX, |_| now + KEEP_FOR);
+        admissions.insert((log, producer.0), Admission { epochs, asked_for: to, answer, expires });
+        answer.is_none().then_some(())?;
         let partition = partition_for(transactional_id, topic.partitions.len() as i32);
         self.errands.start(
             Purpose::Admission(log, producer.0),

@@ -117,6 +117,7 @@ impl Broker {
         to: ReplyTo,
         work: impl FnOnce(&mut group::Context<'_>, &mut Groups, &mut Transactions) -> T,
     ) -> Option<T> {
+        self.review_sureness();
         let mut context = group::Context {
             clock: self.clock,
             rng: &mut self.rng,

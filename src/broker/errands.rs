@@ -191,6 +191,7 @@ impl Broker {
 
     /// `None` if this node knows too little to answer.
     fn run_errand(&mut self, asker: Asker, led: LogId, errand: Errand) -> Option<()> {
+        self.review_sureness();
         let image = self.cluster.image()?;
         let place = |log: LogId| Some(((&*image.topic(log.topic)?.name).into(), log.partition));
         match errand {

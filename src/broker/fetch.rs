@@ -15,7 +15,7 @@ use super::access::find_topic;
 use super::jobs::{Reader, Task};
 use super::sessions::Sessions;
 use super::{Broker, milliseconds};
-use crate::store::{Chunk, Found, Read, ReadError, Wanted};
+use crate::store::{Chunk, Found, Read, ReadError, Span, Wanted, cut_tail};
 use crate::wire::batch::{Batch, batches};
 use crate::wire::ids::LogId;
 use crate::wire::kafka::*;
@@ -23,6 +23,7 @@ use crate::wire::records::append_messages;
 
 /// Clients ask for 50 MiB by default. Larger replies are no faster, and each is held in memory.
 const REPLY_BYTES_MAX: usize = 2 << 20;
+const ABORTED_BYTES: usize = 17;
 const FIRST_VERSION_WITH_BATCHES: i16 = 4;
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
 const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 6;
@@ -77,6 +78,8 @@ pub struct Part {
     pub pieces: Vec<Bytes>,
     /// Where the records that this consumer may see end.
     pub until: i64,
+    /// While it is being read with `read_committed`: the aborted transactions that it may meet.
+    aborted: Vec<Span>,
 }
 
 impl Part {
@@ -85,8 +88,24 @@ impl Part {
         log: Result<LogId, ErrorCode>,
         asked: FetchPartition,
     ) -> Self {
-        let (answer, pieces, until) = Default::default();
-        Self { topic, log, asked, answer, pieces, until }
+        let (answer, pieces, until, aborted) = Default::default();
+        Self { topic, log, asked, answer, pieces, until, aborted }
+    }
+
+    /// Ends the part where an abort's marker is missing. A client that read on would take its
+    /// producer's later records for aborted too.
+    fn stop_at_lost_marker(&mut self, pieces: &mut Vec<Bytes>) {
+        let lacks_marker = |batch: &Batch<'_>| {
+            let next = self.aborted.partition_point(|span| span.marker < batch.base_offset());
+            !batch.is_control()
+                && self.aborted.get(next).is_some_and(|it| it.marker < batch.end_offset())
+        };
+        let all = pieces.iter().filter(|_| !self.aborted.is_empty());
+        let end = all.flat_map(|it| batches(it)).find(lacks_marker).map(Batch::end_offset);
+        if let Some(end) = end {
+            self.until = end;
+            cut_tail(pieces, end);
+        }
     }
 }
 
@@ -132,8 +151,9 @@ impl Fetches {
 impl Fetch {
     /// Gives the current part these records. It goes on in the next file or in memory, unless they
     /// stop short of `source_end` for want of room.
-    fn take(&mut self, pieces: Vec<Bytes>, source_end: i64) {
+    fn take(&mut self, mut pieces: Vec<Bytes>, source_end: i64) {
         let (part, pass) = (&mut self.parts[self.pass.next_part], &mut self.pass);
+        part.stop_at_lost_marker(&mut pieces);
         let Some(last) = pieces.last().and_then(|piece| batches(piece).last()) else {
             return self.end_part();
         };
@@ -161,11 +181,15 @@ impl Fetch {
         let reached =
             self.pass.reached.take().map_or(part.asked.fetch_offset, |(offset, _)| offset);
         self.pass.is_conclusive |= reached < part.until;
-        if let Some(aborted) = &mut part.answer.aborted_transactions {
-            aborted.retain(|it| it.first_offset < reached && !part.pieces.is_empty());
-            aborted.sort_unstable_by_key(|it| it.first_offset);
-            aborted.shrink_to_fit();
-        }
+        let mut spans = std::mem::take(&mut part.aborted);
+        // All of them count, which also bounds the work of a request that names a log many times.
+        self.pass.bytes += spans.len() * ABORTED_BYTES;
+        spans.retain(|span| span.first < reached && !part.pieces.is_empty());
+        spans.sort_unstable_by_key(|span| span.first);
+        let listed =
+            |it: &Span| AbortedTransaction { producer_id: it.producer_id, first_offset: it.first };
+        part.answer.aborted_transactions =
+            self.is_read_committed.then(|| spans.iter().map(listed).collect());
         self.pass.next_part += 1;
     }
 
@@ -179,6 +203,8 @@ impl Fetch {
         {
             error_code = ErrorCode::NOT_LEADER_OR_FOLLOWER;
         }
+        let spans = std::mem::take(&mut self.parts[self.pass.next_part].aborted);
+        self.pass.bytes += spans.len() * ABORTED_BYTES;
         let current_leader = hint.unwrap_or_default();
         self.parts[self.pass.next_part].answer = FetchPartitionResponse {
             error_code,
@@ -328,10 +354,9 @@ impl Broker {
                 (summary.watermark, summary.stable());
             answer.log_start_offset = summary.start;
             part.until = if is_read_committed { summary.stable() } else { summary.watermark };
-            let aborted = summary.transactions.aborted_from(offset).iter().map(|span| {
-                AbortedTransaction { producer_id: span.producer_id, first_offset: span.first }
-            });
-            answer.aborted_transactions = is_read_committed.then(|| aborted.collect());
+            let may_read = is_read_committed && offset < part.until && (room > 0 || is_first);
+            part.aborted =
+                summary.transactions.aborted_from(if may_read { offset } else { i64::MAX }).into();
         }
         let max_bytes =
             room.min((part.asked.partition_max_bytes.max(0) as usize).saturating_sub(taken_bytes));

@@ -49,6 +49,12 @@ impl Broker {
         self.coordinated.iter().find(|(_, load)| load.log == log).map(|(&(kind, _), _)| kind)
     }
 
+    pub(super) fn review_sureness(&mut self) {
+        for (&(_, partition), load) in self.coordinated.range((Kind::Transactions, 0)..) {
+            self.transactions.set_sure(partition, self.is_surely_leading(load.log));
+        }
+    }
+
     /// Starts or ends this node's work as coordinator, if `log` belongs to an internal topic.
     pub(super) fn review_coordination(&mut self, log: LogId) {
         let epoch = self.replicas.leader(log).map(|leader| leader.epoch);
@@ -99,9 +105,18 @@ impl Broker {
             let summary = &log.summary;
             let next = *load.next.insert(next.max(summary.start));
             if next >= summary.end {
+                // It could not note that its markers are written, and would write them for ever.
+                let can_write =
+                    self.replicas.leader(load.log).is_some_and(|it| it.has_min_in_sync());
+                if kind == Kind::Transactions && !can_write {
+                    return;
+                }
                 load.next = None;
                 return match kind {
-                    Kind::Groups => self.groups.finish_loading(partition, self.clock.now),
+                    Kind::Groups => {
+                        self.groups.end_unmarked(partition, |id| summary.outcome_of_unmarked(id));
+                        self.groups.finish_loading(partition, self.clock.now)
+                    }
                     Kind::Transactions => {
                         self.transactions.finish_loading(partition, self.clock.now)
                     }

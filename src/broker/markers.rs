@@ -57,11 +57,21 @@ impl Broker {
         let result = match open {
             // A marker must never end a transaction that began after its own.
             Some(open) if open.producer_epoch > marker.producer_epoch => Ok(false),
+            _ if !marker.commits && self.is_wasted(log, marker) && self.is_surely_leading(log) => {
+                self.void_admission(log, marker.producer_id);
+                Ok(false)
+            }
             _ => self.mark(log, marker, Sender::Coordinator(asker)).map(|()| true),
         };
         if result != Ok(true) {
             self.answer_errand(asker, ErrorCode::of(&result), -1);
         }
+    }
+
+    /// Whether a marker would end nothing here, and only eat into what a full card has left.
+    fn is_wasted(&self, log: LogId, marker: Marker) -> bool {
+        let transactions = self.logs.get(log).map(|log| &log.summary.transactions);
+        self.logs.is_full() && transactions.is_some_and(|it| !it.is_unstable(marker.producer_id))
     }
 
     fn mark(&mut self, log: LogId, marker: Marker, sender: Sender) -> Result<(), ErrorCode> {
@@ -108,6 +118,9 @@ impl Broker {
                     || known.is_some_and(|it| it.epoch > marker.producer_epoch)
                 {
                     return Err(ErrorCode::INVALID_PRODUCER_EPOCH);
+                }
+                if self.is_wasted(log, marker) {
+                    return Err(ErrorCode::KAFKA_STORAGE_ERROR);
                 }
                 self.mark(log, marker, Sender::Operator(to, place))
             });

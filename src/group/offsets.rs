@@ -166,6 +166,10 @@ impl Offsets {
         }
     }
 
+    pub fn staging_producers(&self) -> Vec<i64> {
+        self.staging.keys().copied().collect()
+    }
+
     /// Gives the groups that it touched.
     pub fn end_transaction(&mut self, producer_id: i64, commits: bool) -> BTreeSet<Box<str>> {
         let groups = self.staging.remove(&producer_id).unwrap_or_default();

@@ -123,6 +123,20 @@ impl Groups {
         }
     }
 
+    /// After the replay: ends each transaction that `commits` knows to be over. Damage has then
+    /// taken its marker.
+    pub fn end_unmarked(&mut self, partition: i32, commits: impl Fn(i64) -> Option<bool>) {
+        let Some(Coordinator { offsets, .. }) = self.coordinators.loading.get_mut(&partition)
+        else {
+            return;
+        };
+        for producer_id in offsets.staging_producers() {
+            if let Some(commits) = commits(producer_id) {
+                offsets.end_transaction(producer_id, commits);
+            }
+        }
+    }
+
     /// Reports a marker that is replicated, in its place among the writes.
     pub fn end_transaction(&mut self, partition: i32, producer_id: i64, commits: bool) {
         if let Some(coordinator) = self.coordinators.active.get_mut(&partition) {

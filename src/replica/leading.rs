@@ -325,14 +325,8 @@ impl Replicas {
         let is_current = context.logs.accept(read, result.as_ref().ok());
         let node = match (recipient, &result) {
             (Recipient::Follower(node), _) => node,
-            (Recipient::Damaged(node, end), Ok(chunk)) if is_current => {
-                return self.send_patch(
-                    context,
-                    node,
-                    read.log,
-                    &chunk.batches,
-                    read.wanted.offset..end,
-                );
+            (Recipient::Damaged(wish), Ok(chunk)) if is_current => {
+                return self.send_patch(context, read.log, wish, &chunk.batches);
             }
             (Recipient::Damaged(..), _) => return,
         };

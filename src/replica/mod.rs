@@ -48,8 +48,7 @@ impl Default for Settings {
 #[derive(Clone, Copy)]
 pub enum Recipient {
     Follower(NodeId),
-    /// A replica with a hole that ends at this offset.
-    Damaged(NodeId, i64),
+    Damaged(repair::Wish),
 }
 
 /// The rest of the node, as replication needs it.
@@ -385,8 +384,8 @@ impl Replicas {
                 self.trim_received(context, log, epoch, offset)
             }
             ReplicaMessage::Pause { log, epoch } => self.pause_received(context, from, log, epoch),
-            ReplicaMessage::Want { log, offsets, epoch } => {
-                self.want_received(context, from, log, offsets, epoch)
+            ReplicaMessage::Want { log, offsets, epoch, erased_until } => {
+                self.want_received(context, from, log, offsets, epoch, erased_until)
             }
             ReplicaMessage::Patch { log, batches } => self.patch_received(context, log, batches),
             ReplicaMessage::Lacks { log, offsets } => {

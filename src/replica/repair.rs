@@ -10,11 +10,11 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{Context, Recipient, Replicas};
-use crate::store::{Found, Mend, State, Wanted};
+use crate::store::{Found, Log, Mend, Span, State, Wanted};
 use crate::wire::batch::batches;
 use crate::wire::ids::{LogId, NodeId};
 use crate::wire::peer::{Nodes, ReplicaMessage};
-use crate::wire::records::{clip, empty_batch};
+use crate::wire::records::{clip, empty_batch, outside_transaction};
 
 const PATCH_BYTES: usize = 1 << 20;
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(3);
@@ -26,6 +26,16 @@ const IN_FLIGHT_MAX: usize = 4;
 pub struct Repairs {
     by_log: BTreeMap<LogId, Repair>,
     pub due: Option<Duration>,
+}
+
+/// Another replica's hole, and how far each of the two had erased aborted records when it asked.
+#[derive(Clone, Copy)]
+pub struct Wish {
+    node: NodeId,
+    start: i64,
+    end: i64,
+    erased_there: i64,
+    erased_here: i64,
 }
 
 /// Of a log's first hole.
@@ -79,11 +89,13 @@ impl Replicas {
         }
         others.retain(|node| self.peers.contains_key(node));
         if let Some(place) = repair.asked.checked_rem(others.len()) {
-            let epoch = context.logs.open(log).summary.epochs.at(hole.start);
+            let Log { summary, layout, .. } = context.logs.open(log);
+            let (epoch, erased_until) =
+                (summary.epochs.at(hole.start), layout.compacted.erased_until);
             self.send_to(
                 context,
                 others[place],
-                ReplicaMessage::Want { log, offsets: hole, epoch },
+                ReplicaMessage::Want { log, offsets: hole, epoch, erased_until },
             );
             (repair.asked, repair.is_in_flight) = (repair.asked + 1, true);
             repair.due = context.now + ASK_AGAIN_AFTER;
@@ -119,8 +131,11 @@ impl Replicas {
         id: LogId,
         offsets: Range<i64>,
         epoch: i32,
+        erased_there: i64,
     ) {
         let offset = offsets.start;
+        let erased_here = context.logs.get(id).map_or(0, |log| log.layout.compacted.erased_until);
+        let wish = Wish { node: from, start: offset, end: offsets.end, erased_there, erased_here };
         let found = context.logs.get(id).map_or(Found::Damaged { end: offsets.end }, |log| {
             let (summary, first) = (&log.summary, log.layout.first());
             let given_up = log.layout.from(offset).first().filter(|it| it.state == State::Lost);
@@ -139,29 +154,50 @@ impl Replicas {
             Found::Damaged { end } => {
                 self.send_to(context, from, ReplicaMessage::Lacks { log: id, offsets: offset..end })
             }
-            Found::Memory(pieces) => self.send_patch(context, from, id, &pieces.concat(), offsets),
-            Found::Disk(read) => self.reads.push((Recipient::Damaged(from, offsets.end), read)),
+            Found::Memory(pieces) => self.send_patch(context, id, wish, &pieces.concat()),
+            Found::Disk(read) => self.reads.push((Recipient::Damaged(wish), read)),
         }
     }
 
+    /// Where the other replica has forgotten its transactions, they are settled here for it.
     pub(super) fn send_patch(
         &self,
         context: &mut Context<'_>,
-        to: NodeId,
-        log: LogId,
+        id: LogId,
+        wish: Wish,
         bytes: &[u8],
-        offsets: Range<i64>,
     ) {
-        // The other replica may have erased its aborted records, and forgotten which they were.
-        let (transactions, mut patch) = (&context.logs.open(log).summary.transactions, Vec::new());
-        for batch in batches(&clip(bytes, offsets)) {
-            if transactions.has_aborted(batch) {
-                let offsets = batch.base_offset()..batch.end_offset();
+        // If not, the bytes may be older than what this node still knows. It is asked again.
+        let is_unchanged = |log: &&Log| log.layout.compacted.erased_until == wish.erased_here;
+        let Some(log) = context.logs.get(id).filter(is_unchanged) else { return };
+        let is_compacted = context.image.topic(id.topic).is_some_and(|it| it.settings.compacts());
+        let (transactions, mut patch) = (&log.summary.transactions, Vec::new());
+        for batch in batches(&clip(bytes, wish.start..wish.end)) {
+            let offsets = batch.base_offset()..batch.end_offset();
+            let is_open = |span: &Span| span.first <= offsets.start;
+            if !batch.is_transactional() || batch.is_control() || offsets.start >= wish.erased_there
+            {
+                patch.extend_from_slice(batch.bytes());
+            } else if transactions.open_of(batch.producer_id()).is_some_and(is_open) {
+                if patch.is_empty() {
+                    return self.send_to(
+                        context,
+                        wish.node,
+                        ReplicaMessage::Lacks { log: id, offsets },
+                    );
+                }
+                break;
+            } else if transactions.has_aborted(batch) {
                 patch.extend(empty_batch(offsets, batch.leader_epoch()));
             } else {
-                patch.extend_from_slice(batch.bytes());
+                // Its marker may be gone there.
+                patch.extend(if is_compacted {
+                    outside_transaction(batch)
+                } else {
+                    batch.bytes().into()
+                });
             }
         }
-        self.send_to(context, to, ReplicaMessage::Patch { log, batches: &patch });
+        self.send_to(context, wish.node, ReplicaMessage::Patch { log: id, batches: &patch });
     }
 }

@@ -5,11 +5,21 @@ use super::{Context, Replicas};
 use crate::cluster::{Cleanup, Compacting};
 use crate::store::{Log, Order, Segment, State};
 
+/// Past this many in a log, aborted records are erased so that their transactions can be forgotten.
+const ABORTED_KEPT: usize = 1024;
+/// Past this many in all logs, those with more than their share erase theirs.
+const ABORTED_KEPT_IN_ALL: usize = 32_768;
 const JOINED_BYTES_MAX: u32 = 1 << 20;
 
 impl Replicas {
     pub(super) fn upkeep(&mut self, context: &mut Context<'_>) {
         let age = context.logs.age();
+        let logs = context.logs.ids().filter_map(|id| context.logs.get(id));
+        let counts = logs.map(|log| log.summary.transactions.aborted_from(0).len());
+        let (with_any, total) = counts.fold((0, 0), |(logs, sum), it| (logs + it.min(1), sum + it));
+        let share =
+            if total > ABORTED_KEPT_IN_ALL { ABORTED_KEPT_IN_ALL / with_any } else { total };
+        let kept = share.min(ABORTED_KEPT);
         for (topic_id, topic) in context.image.topics() {
             let cleanup = topic.settings.cleanup();
             for (id, partition) in topic.logs(topic_id).zip(&topic.partitions) {
@@ -18,11 +28,11 @@ impl Replicas {
                 // A replica that misses a tombstone would keep the value for ever.
                 let may_purge = partition.in_sync.len() == partition.replicas.len();
                 let order = compaction(log, &cleanup, age, may_purge);
-                let order = order.or_else(|| erasure(log, &cleanup));
+                let order = order.or_else(|| erasure(log, &cleanup, kept));
                 let rolls = should_roll(log, &cleanup, age)
                     || order.is_none()
                         && log.summary.open_since.is_some()
-                        && log.summary.transactions.to_erase().is_some();
+                        && log.summary.transactions.to_erase(kept).is_some();
                 if start > log.summary.start && self.leader(id).is_some() {
                     self.raise_start(context, id, start, false);
                 } else if rolls {
@@ -88,8 +98,8 @@ fn joins_within(cleanup: &Cleanup) -> i64 {
 }
 
 /// A pass that lets a log forget its aborted transactions, if it remembers too many.
-fn erasure(log: &Log, cleanup: &Cleanup) -> Option<Order> {
-    let (first, stable) = (log.summary.transactions.to_erase()?, log.summary.stable());
+fn erasure(log: &Log, cleanup: &Cleanup, kept: usize) -> Option<Order> {
+    let (first, stable) = (log.summary.transactions.to_erase(kept)?, log.summary.stable());
     let is_ripe = |segment: &&Segment| segment.state != State::Open && segment.end <= stable;
     let (all, affected) = (log.layout.segments(), log.layout.from(first));
     let until = affected.iter().take_while(is_ripe).last()?.end;

@@ -40,6 +40,7 @@ mod writer;
 
 pub use aside::place_of;
 pub use buffer::{Buffer, Pool};
+pub use catalog::cut_tail;
 pub use compact::Order;
 pub use disk::{Disk, File, Open, Space};
 pub use held::Log;

@@ -6,8 +6,6 @@ use serde::{Deserialize, Serialize};
 use super::summary::{BatchFacts, Part};
 use crate::wire::batch::Batch;
 
-/// Past this many, aborted records are erased, so that their transactions can be forgotten.
-const ABORTED_KEPT: usize = 1024;
 /// Past either, no transaction may begin in the log. The first leaves room to forget producers.
 const UNSTABLE_MAX: usize = 512;
 const ABORTED_MAX: usize = 8192;
@@ -27,7 +25,7 @@ pub struct Span {
     pub producer_epoch: i16,
     pub first: i64,
     /// The offset of its marker, or `OPEN`.
-    marker: i64,
+    pub marker: i64,
 }
 
 const OPEN: i64 = i64::MAX;
@@ -58,13 +56,18 @@ impl Transactions {
             && self.aborted_from(offset).iter().any(holds)
     }
 
+    /// Whether a producer's transaction is open, or its marker may yet be cut off.
+    pub fn is_unstable(&self, producer_id: i64) -> bool {
+        self.unstable.iter().any(|span| span.producer_id == producer_id)
+    }
+
     pub fn has_room(&self) -> bool {
         self.unstable.len() < UNSTABLE_MAX && self.aborted.len() < ABORTED_MAX
     }
 
-    /// The first aborted offset, if there are enough such transactions to erase them.
-    pub fn to_erase(&self) -> Option<i64> {
-        let aborted = Some(&self.aborted).filter(|aborted| aborted.len() > ABORTED_KEPT)?;
+    /// The first aborted offset, if there are more than `kept` such transactions.
+    pub fn to_erase(&self, kept: usize) -> Option<i64> {
+        let aborted = Some(&self.aborted).filter(|aborted| aborted.len() > kept)?;
         aborted.iter().map(|span| span.first).min()
     }
 

@@ -33,6 +33,8 @@ pub struct Coordinator {
     pub epoch: i32,
     settings: Settings,
     pub is_active: bool,
+    /// No other node can have taken over without this one knowing.
+    pub is_sure: bool,
     pub entries: BTreeMap<Arc<str>, Entry>,
     /// Changed since the last flush. One that has no entry is to be deleted.
     dirty: BTreeSet<Arc<str>>,
@@ -56,6 +58,7 @@ impl Coordinator {
             epoch,
             settings,
             is_active: false,
+            is_sure: false,
             entries,
             dirty,
             decided,
@@ -261,7 +264,8 @@ impl Coordinator {
                 return Err(ErrorCode::CONCURRENT_TRANSACTIONS);
             }
             Phase::Complete { commits: decided } if is_repeat && decided == commits => {
-                return Ok((entry.identity(), false));
+                // Only a write proves that no successor has begun the next transaction since.
+                return Ok((self.change(clock, &id).identity(), false));
             }
             // The producer cannot know whether a write that failed had begun a transaction.
             _ if spare_id.is_some() && !is_repeat && !commits => {

@@ -20,6 +20,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use self::coordinator::Coordinator;
+pub use self::entry::MAX_ID_BYTES;
 use crate::group::{Clock, Topics, WriteId, partition_for};
 use crate::wire::kafka::{ErrorCode, ReplyTo, TRANSACTIONS_TOPIC};
 use crate::wire::records::Marker;
@@ -122,6 +123,11 @@ impl Transactions {
         self.outputs.extend(failed.map(|held| held.failure));
     }
 
+    /// To be called before each request.
+    pub fn set_sure(&mut self, partition: i32, is_sure: bool) {
+        self.coordinators.entry(partition).and_modify(|it| it.is_sure = is_sure);
+    }
+
     /// Whether a partition is loading or active.
     pub fn holds(&self, partition: i32) -> bool {
         self.coordinators.contains_key(&partition)
@@ -178,7 +184,7 @@ impl Transactions {
         topics: &dyn Topics,
         id: &str,
     ) -> Result<&mut Coordinator, ErrorCode> {
-        if !(1..=entry::MAX_ID_BYTES).contains(&id.len()) {
+        if !(1..=MAX_ID_BYTES).contains(&id.len()) {
             return Err(ErrorCode::INVALID_REQUEST);
         }
         let (_, count) = topics.find(TRANSACTIONS_TOPIC).ok_or(ErrorCode::NOT_COORDINATOR)?;
@@ -189,8 +195,18 @@ impl Transactions {
         }
     }
 
-    /// Sends `success` once all that is known of these ids is replicated, or else `failure`.
-    fn answer(&mut self, topics: &dyn Topics, ids: &[&str], success: Output, failure: Output) {
+    /// Sends `success` once all that is known of these ids is replicated, or else `failure`. That
+    /// also replaces a refusal from a node that may be out of date, since producers die of those.
+    fn answer(
+        &mut self,
+        (topics, ids): (&dyn Topics, &[&str]),
+        is_refusal: bool,
+        [success, failure]: [Output; 2],
+    ) {
+        let is_unsure = |id: &&str| self.coordinator_of(topics, id).is_ok_and(|it| !it.is_sure);
+        if is_refusal && ids.iter().any(is_unsure) {
+            return self.outputs.push_back(failure);
+        }
         let wait = |id: &&str| self.coordinator_of(topics, id).ok()?.unreplicated(id);
         let mut waits: Vec<_> = ids.iter().filter_map(wait).collect();
         waits.sort_unstable_by(|a, b| b.cmp(a));

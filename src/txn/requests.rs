@@ -1,6 +1,7 @@
 //! What producers ask of the coordinator, and what partitions' leaders ask on their behalf.
 
 use std::collections::BTreeSet;
+use std::mem::replace;
 
 use super::coordinator::Ending;
 use super::entry::{Identity, Phase};
@@ -63,7 +64,11 @@ impl Transactions {
         respond: impl Fn(Result<T, ErrorCode>) -> R,
     ) {
         let output = |result| Output::Reply(to, to.frame(&respond(result)));
-        self.answer(topics, &[id], output(result), output(Err(ErrorCode::NOT_COORDINATOR)));
+        self.answer(
+            (topics, &[id]),
+            result.is_err(),
+            [result, Err(ErrorCode::NOT_COORDINATOR)].map(output),
+        );
     }
 
     /// InitProducerId with a transactional id.
@@ -125,9 +130,11 @@ impl Transactions {
         let success = output(&results);
         let topics = results.iter_mut().flat_map(|result| &mut result.topic_results);
         let partitions = topics.flat_map(|topic| &mut topic.results_by_partition);
-        partitions.for_each(|it| it.partition_error_code = ErrorCode::NOT_COORDINATOR);
+        let codes =
+            partitions.map(|it| replace(&mut it.partition_error_code, ErrorCode::NOT_COORDINATOR));
+        let is_refusal = codes.filter(|code| code.is_error()).count() > 0;
         let ids: Vec<_> = results.iter().map(|result| result.transactional_id).collect();
-        self.answer(context.topics, &ids, success, output(&results));
+        self.answer((context.topics, &ids), is_refusal, [success, output(&results)]);
         Ok(())
     }
 
@@ -247,7 +254,8 @@ impl Transactions {
             Ok(coordinator.epoch)
         });
         let verdict = Output::Verdict(asker, ErrorCode::of(&result), result.unwrap_or(-1));
-        self.answer(topics, &[id], verdict, Output::Verdict(asker, ErrorCode::NOT_COORDINATOR, -1));
+        let failure = Output::Verdict(asker, ErrorCode::NOT_COORDINATOR, -1);
+        self.answer((topics, &[id]), result.is_err(), [verdict, failure]);
     }
 
     /// Tells a partition's leader, with `INVALID_TXN_STATE`, that no marker will come for a producer.
