@@ -4,7 +4,8 @@
 use std::time::Duration;
 
 use super::access::find_topic;
-use super::{Broker, milliseconds, replicate};
+use super::topics::change_timeout;
+use super::{Broker, replicate};
 use crate::wire::ids::LogId;
 use crate::wire::kafka::*;
 
@@ -21,7 +22,7 @@ pub struct Deletion {
 
 impl Broker {
     pub(super) fn delete_records(&mut self, to: ReplyTo, request: &DeleteRecordsRequest<'_>) {
-        let deadline = self.clock.now + milliseconds(request.timeout_ms);
+        let deadline = self.clock.now + change_timeout(request.timeout_ms);
         let topics = request.topics.iter().map(|topic| {
             let parts = topic
                 .partitions

@@ -1,6 +1,6 @@
 //! Produce.
 //!
-//! A request is checked first: on the spot, or as a job if any batch is compressed. Its batches
+//! A request is checked first: on the spot, or as a job if it needs a codec. Its batches
 //! then enter their logs, and with `acks=all` the reply waits for each log's watermark.
 
 use std::collections::BTreeMap;
@@ -28,6 +28,10 @@ const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
 /// A producer retries well within this, or has given the batch up.
 const REFUSAL_MEMORY: Duration = Duration::from_secs(30);
 const REFUSALS_MAX: usize = 4096;
+/// In one request. The producer sends the rest again.
+const RECODED_BYTES_MAX: usize = 8 << 20;
+const TOO_MUCH_TO_RECODE: &str =
+    "the request holds too much to bring into its topics' compression.type at once";
 const TOO_FEW_IN_SYNC: &str =
     "fewer replicas are in sync than min.insync.replicas; start the brokers that are down";
 const NO_ROOM: &str = "the broker's storage is full or failing; free some space, delete records or raise storage.max_size";
@@ -57,7 +61,9 @@ struct Part {
     /// Its batch, within the request's body.
     range: Range<usize>,
     target: Result<(LogId, Rules), Failure>,
-    record_at_fault: Option<i32>,
+    records_at_fault: Vec<i32>,
+    /// In place of the batch that was sent, for a topic with a codec of its own.
+    recoded: Option<Vec<u8>>,
 }
 
 /// A request on its way through the job pool.
@@ -70,6 +76,19 @@ pub struct Checking {
 impl Checking {
     pub fn run(&mut self, scratch: &mut Vec<u8>) {
         check(&mut self.body, &mut self.parts, scratch);
+        let mut recoded_bytes = 0;
+        for part in &mut self.parts {
+            let Ok((_, rules @ Rules { compression: Some(_), .. })) = part.target else { continue };
+            if recoded_bytes >= RECODED_BYTES_MAX {
+                part.target = Err(Failure(ErrorCode::REQUEST_TIMED_OUT, Some(TOO_MUCH_TO_RECODE)));
+                continue;
+            }
+            match records::recode(&self.body[part.range.clone()], rules, scratch) {
+                Ok(recoded) => part.recoded = recoded,
+                Err(refusal) => part.target = Err(Failure(refusal.code, Some(refusal.message))),
+            }
+            recoded_bytes += part.recoded.as_ref().map_or(0, Vec::len);
+        }
     }
 }
 
@@ -80,13 +99,17 @@ impl From<ErrorCode> for Failure {
 }
 
 fn check(body: &mut [u8], parts: &mut [Part], scratch: &mut Vec<u8>) {
+    let mut left_to_blame = records::RECORDS_BLAMED_MAX;
     for part in parts {
         if let Ok((_, rules)) = part.target
             && let Err(refusal) =
                 records::check_produced(&mut body[part.range.clone()], rules, scratch)
         {
             part.target = Err(Failure(refusal.code, Some(refusal.message)));
-            part.record_at_fault = refusal.record;
+            part.records_at_fault = refusal.records;
+            part.records_at_fault.truncate(left_to_blame);
+            part.records_at_fault.shrink_to_fit();
+            left_to_blame -= part.records_at_fault.len();
         }
     }
 }
@@ -149,10 +172,11 @@ impl Broker {
         if self.awaits_admission(to, entrants) {
             return Ok(Offer::Wait);
         }
-        if parts
-            .iter()
-            .any(|part| Batch::first(&body[part.range.clone()]).is_ok_and(Batch::is_compressed))
-        {
+        let needs_a_codec = |part: &Part| {
+            Batch::first(&body[part.range.clone()]).is_ok_and(Batch::is_compressed)
+                || part.target.is_ok_and(|(_, rules)| rules.compression.is_some())
+        };
+        if parts.iter().any(needs_a_codec) {
             let body = self.logs.pool().copy(body);
             self.start(Task::Check(Box::new(Checking { to, body, parts })));
         } else {
@@ -185,7 +209,8 @@ impl Broker {
                 Part {
                     range: start..start + partition.records.len(),
                     target,
-                    record_at_fault: None,
+                    records_at_fault: Vec::new(),
+                    recoded: None,
                 }
             }));
         }
@@ -218,6 +243,7 @@ impl Broker {
             compacted: topic.settings.compacts(),
             zstd_allowed: version >= FIRST_VERSION_WITH_ZSTD,
             timestamps: topic.settings.timestamps(self.clock.wall_ms),
+            compression: topic.settings.compression(),
         };
         Ok((LogId { topic: id, partition: 0 }, rules))
     }
@@ -263,12 +289,12 @@ impl Broker {
                             part.target.ok().map(|(log, _)| log),
                             failure,
                         );
-                        answer.record_errors.extend(part.record_at_fault.map(|batch_index| {
-                            BatchIndexAndErrorMessage {
+                        answer.record_errors.extend(part.records_at_fault.iter().map(
+                            |&batch_index| BatchIndexAndErrorMessage {
                                 batch_index,
                                 batch_index_error_message: answer.error_message.clone(),
-                            }
-                        }));
+                            },
+                        ));
                         has_failed = true;
                     }
                 }
@@ -302,7 +328,7 @@ impl Broker {
         data: &PartitionProduceData<'_>,
         part: &Part,
     ) -> Result<(LogId, Range<i64>), Failure> {
-        let Ok(batch) = Batch::first(data.records) else {
+        let Ok(batch) = Batch::first(part.recoded.as_deref().unwrap_or(data.records)) else {
             return Err(part.target.err().unwrap_or(ErrorCode::CORRUPT_MESSAGE.into()));
         };
         let sender = || {

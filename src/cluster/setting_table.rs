@@ -10,6 +10,8 @@ use crate::wire::peer::Refusal;
 const VALUE_BYTES_MAX: usize = 64;
 const LONG_MAX: &str = "9223372036854775807";
 const WEEK_MS: &str = "604800000";
+/// In the order of their numbers in a batch.
+pub const CODECS: [&str; 6] = ["uncompressed", "gzip", "snappy", "lz4", "zstd", "producer"];
 const NO_THROTTLE: &str = "the brokers' setting cluster.copy_rate limits copying";
 
 pub struct Setting {
@@ -24,7 +26,7 @@ pub enum Values {
     Long(RangeInclusive<i64>),
     Ratio,
     Switch,
-    OneOf([&'static str; 2]),
+    OneOf(&'static [&'static str]),
     SomeOf([&'static str; 2]),
     /// Only the default, for this reason. Its type is that of the values.
     Fixed(&'static Values, &'static str),
@@ -45,13 +47,12 @@ const fn without_default(name: &'static str, values: Values) -> Setting {
 /// `docs/topics.md` says what each does, and lists those that mean nothing here.
 pub static SETTINGS: [Setting; 34] = {
     use Values::*;
-    const WORD: &Values = &OneOf(["", ""]);
     const LIST: &Values = &SomeOf(["", ""]);
     [
         setting("cleanup.policy", SomeOf(["delete", "compact"]), "delete"),
         setting("compression.gzip.level", Int(-1..=9), "-1"),
         setting("compression.lz4.level", Int(1..=17), "9"),
-        setting("compression.type", Fixed(WORD, "set the codec in the producer"), "producer"),
+        setting("compression.type", OneOf(&CODECS), "producer"),
         setting("compression.zstd.level", Int(-131_072..=22), "3"),
         long_from("delete.retention.ms", 0, "86400000"),
         long_from("file.delete.delay.ms", 0, "60000"),
@@ -67,7 +68,7 @@ pub static SETTINGS: [Setting; 34] = {
         setting("max.message.bytes", Int(0..=MAX_BATCH_BYTES as i32), "1048588"),
         long_from("message.timestamp.after.max.ms", 0, LONG_MAX),
         long_from("message.timestamp.before.max.ms", 0, LONG_MAX),
-        setting("message.timestamp.type", OneOf(["CreateTime", "LogAppendTime"]), "CreateTime"),
+        setting("message.timestamp.type", OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime"),
         setting("min.cleanable.dirty.ratio", Ratio, "0.5"),
         long_from("min.compaction.lag.ms", 0, "0"),
         without_default("min.insync.replicas", Int(1..=i32::MAX)),
@@ -82,7 +83,7 @@ pub static SETTINGS: [Setting; 34] = {
         long_from("segment.jitter.ms", 0, "0"),
         long_from("segment.ms", 1, WEEK_MS),
         setting("unclean.leader.election.enable", Switch, "false"),
-        without_default("when.full", OneOf(["drop-oldest", "reject"])),
+        without_default("when.full", OneOf(&["drop-oldest", "reject"])),
     ]
 };
 
@@ -138,7 +139,7 @@ impl Setting {
                 .filter(|word| word.parse::<bool>().is_ok())
                 .ok_or("give true or false".to_owned()),
             Values::OneOf(words) if words.contains(&value) => Ok(value.to_owned()),
-            Values::OneOf([one, other]) => Err(format!("give {one} or {other}")),
+            Values::OneOf(words) => Err(format!("give {}", words.join(" or "))),
             Values::SomeOf(words) if items(value).all(|word| words.contains(&word)) => {
                 let first = items(value).next();
                 let second = items(value).find(|&word| Some(word) != first);

@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::setting_table::{Setting, invalid, items};
+use super::setting_table::{CODECS, Setting, invalid, items};
+use crate::wire::compression::Compression;
 use crate::wire::peer::{Edit, Refusal};
 use crate::wire::records::Timestamps;
 
@@ -122,6 +123,12 @@ impl TopicSettings {
 
     pub fn max_batch_bytes(&self) -> usize {
         self.or_default("max.message.bytes")
+    }
+
+    /// `None` keeps each batch as it was sent.
+    pub fn compression(&self) -> Option<Compression> {
+        let name = self.value("compression.type")?;
+        Compression::from_attributes(CODECS.iter().position(|&known| known == name)? as i16)
     }
 
     pub fn timestamps(&self, now_ms: i64) -> Timestamps {

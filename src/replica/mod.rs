@@ -38,7 +38,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             when_full: WhenFull::default(),
-            upkeep_interval: Duration::from_secs(30),
+            upkeep_interval: Duration::from_secs(15),
             copy_bytes_per_second: 4 << 20,
         }
     }
@@ -117,6 +117,8 @@ pub struct Replicas {
     credits: VecDeque<(Ticket, LinkId, u32)>,
     audit_at: Option<Duration>,
     upkeep_at: Option<Duration>,
+    /// The last upkeep closed segments, and the next comes soon to compact them.
+    has_rolled: bool,
     /// Logs not compared with another replica since this run began, or since they had no leader.
     unverified: BTreeSet<LogId>,
     room: room::Room,
@@ -425,7 +427,6 @@ impl Replicas {
         }
         if *self.upkeep_at.get_or_insert(context.now + self.settings.upkeep_interval) <= context.now
         {
-            self.upkeep_at = Some(context.now + self.settings.upkeep_interval);
             self.upkeep(context);
         }
         self.poll_room(context);

@@ -1,6 +1,8 @@
 //! Deciding what expires and when to compact. Only a leader moves a log's start; every replica
 //! rolls and compacts its own files.
 
+use std::time::Duration;
+
 use super::{Context, Replicas};
 use crate::cluster::{Cleanup, Compacting};
 use crate::store::{Log, Order, Segment, State};
@@ -9,6 +11,7 @@ use crate::store::{Log, Order, Segment, State};
 const ABORTED_KEPT: usize = 1024;
 /// Past this many in all logs, those with more than their share erase theirs.
 const ABORTED_KEPT_IN_ALL: usize = 32_768;
+const COMPACT_AFTER_ROLL: Duration = Duration::from_secs(1);
 const JOINED_BYTES_MAX: u32 = 1 << 20;
 
 impl Replicas {
@@ -19,7 +22,7 @@ impl Replicas {
         let (with_any, total) = counts.fold((0, 0), |(logs, sum), it| (logs + it.min(1), sum + it));
         let share =
             if total > ABORTED_KEPT_IN_ALL { ABORTED_KEPT_IN_ALL / with_any } else { total };
-        let kept = share.min(ABORTED_KEPT);
+        let (kept, may_roll) = (share.min(ABORTED_KEPT), !std::mem::take(&mut self.has_rolled));
         for (topic_id, topic) in context.image.topics() {
             let cleanup = topic.settings.cleanup();
             for (id, partition) in topic.logs(topic_id).zip(&topic.partitions) {
@@ -35,7 +38,8 @@ impl Replicas {
                         && log.summary.transactions.to_erase(kept).is_some();
                 if start > log.summary.start && self.leader(id).is_some() {
                     self.raise_start(context, id, start, false);
-                } else if rolls {
+                } else if rolls && may_roll {
+                    self.has_rolled = true;
                     context.logs.roll(id);
                 }
                 if let Some(order) = order {
@@ -43,6 +47,9 @@ impl Replicas {
                 }
             }
         }
+        let interval = self.settings.upkeep_interval;
+        let wait = if self.has_rolled { interval.min(COMPACT_AFTER_ROLL) } else { interval };
+        self.upkeep_at = Some(context.now + wait);
     }
 }
 

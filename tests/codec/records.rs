@@ -15,6 +15,7 @@ use crate::damage::{cap_memory, damaged};
 use crate::seeds;
 
 const RULES: Rules = Rules {
+    compression: None,
     max_batch_bytes: 1 << 20,
     compacted: false,
     zstd_allowed: true,

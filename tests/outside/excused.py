@@ -4,6 +4,7 @@
 ABSENT = {
     "share groups": r"_share_consumer_|^TestShareGroup|^TestConsumeRegexShare",
     "settings for single groups": r"/DescribeConfigs_groups$",
+    "Changing a broker's settings": r"/0081_admin/(Incremental)?AlterConfigs$",
     "TLS": r"/0097_",
     "SASL": r"/(0126|0135|0142)_|/UserScramCredentials$",
     "ACLs": r"/(0115|0119)_|Acls$|_with_authorized_ops$",
@@ -17,5 +18,6 @@ KAFKA_TOO: list[tuple[str, tuple[int, ...], str]] = [
     (r"/0092_", (1, 3), "it writes message format 1, and skips Kafka 4"),
     (r"/0101_", (3,), "it skips brokers without racks"),
     (r"/o_java_interop$", (1, 3), "it takes librdkafka's default mechanism for a sign of SASL, and skips itself"),
+    (r"^consumer/0045_subscribe_update_topic_remove", (1, 3), "it expects all partitions to be dealt anew, as in the classic protocol"),
     (r"^consumer/(0084_|0132_|.*/DescribeConsumerGroups$|.*/g_incremental_assign_call_eager$)", (1, 3), "it is for the classic protocol"),
 ]

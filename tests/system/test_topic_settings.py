@@ -6,13 +6,14 @@ import pytest
 from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
-from rig.batches import batch_of
+from rig.batches import batch_of, stored_codecs
 from rig.partitions import RefusedError, append, start_offset
 from rig.pipit import running_cluster, running_node
 from rig.topics import create_topic, metadata
 from rig.waiting import PATIENCE_SECONDS, wait_for
 from rig.wire import Connection
 from system import stock
+from system.records import generate_records
 
 MESSAGE_TOO_LARGE, NOT_ENOUGH_REPLICAS = 10, 19
 
@@ -37,6 +38,18 @@ def refusal(address, topic, value=b"reading"):
     except RefusedError as error:
         return error.code
     return None
+
+
+@pytest.mark.parametrize("codec", ["uncompressed", "gzip", "snappy", "lz4", "zstd"])
+def test_batches_are_stored_in_the_topics_codec(shared_cluster, topic, codec):
+    address, records = shared_cluster.nodes[0].address, generate_records(300)
+    create_topic(address, topic, partitions=1, settings={"compression.type": codec})
+    for turn, sent in enumerate(["none", "gzip", "zstd"]):
+        writer = stock.Writer(address, topic, {"compression.type": sent})
+        writer.send(records[100 * turn : 100 * (turn + 1)])
+        writer.flush()
+    assert stored_codecs(address, topic) == {codec.replace("uncompressed", "none")}
+    assert stock.read(address, topic) == records
 
 
 def test_smaller_segments_and_a_size_limit_drop_old_records(node, topic):

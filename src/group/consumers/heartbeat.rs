@@ -270,8 +270,20 @@ impl Group {
         if is_behind || consumers.dealt_from.is_none() {
             consumers.matches.set_patterns(&patterns_of(&consumers.members));
         }
-        let has_matched =
-            consumers.matches.advance(beat.topics, beat.topics_version, step.spare_bytes);
+        // As in Kafka, a newcomer first gets the topics that it names, and then those of its pattern.
+        let Consumer { lasting: Lasting { subscription, .. }, target, .. } =
+            &consumers.members[beat.member_id];
+        let has_it = |it: &&Consumer| it.lasting.subscription.pattern == subscription.pattern;
+        let has_matched = if is_news
+            && target.is_empty()
+            && !subscription.topics.is_empty()
+            && consumers.members.values().filter(has_it).count() == 1
+        {
+            consumers.matches.search_in_background(&subscription.pattern, beat.topics_version);
+            false
+        } else {
+            consumers.matches.advance(beat.topics, beat.topics_version, step.spare_bytes)
+        };
         let is_due = is_behind
             || has_matched
             || consumers.is_short

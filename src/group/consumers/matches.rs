@@ -37,12 +37,20 @@ impl Matches {
     }
 
     pub fn is_searching(&self) -> bool {
-        self.0.values().any(|search| search.next.is_some())
+        self.0.values().any(|search| search.next.is_some() || search.version.is_none())
     }
 
     pub fn set_patterns(&mut self, patterns: &BTreeSet<&str>) {
         self.0.retain(|pattern, _| patterns.contains(&**pattern));
         patterns.iter().for_each(|&pattern| _ = self.0.entry(pattern.into()).or_default());
+    }
+
+    /// For a pattern that nobody reads anything for yet, so that dealing need not wait for it.
+    pub fn search_in_background(&mut self, pattern: &str, version: u32) {
+        if let Some(search) = self.0.get_mut(pattern).filter(|search| search.version.is_none()) {
+            (search.version, search.next) = (Some(version), Some(Uuid::default()));
+            search.has_ended_once = true;
+        }
     }
 
     /// Does one slice of the work, and says whether anything new was found. Finds no more than

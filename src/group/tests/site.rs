@@ -134,6 +134,7 @@ impl Site {
             max_batch_bytes: MAX_WRITE_BYTES,
             compacted: true,
             zstd_allowed: false,
+            compression: None,
             timestamps: crate::wire::records::Timestamps::ANY,
         };
         while let Some(output) = self.groups.poll_output() {

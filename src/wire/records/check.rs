@@ -1,7 +1,10 @@
 //! What a producer's batch must satisfy before it enters a log.
 
-use super::{BadRecords, DELETE_HORIZON, LOG_APPEND_TIME, NO_TIMESTAMP, records, set_field};
-use crate::wire::batch::{self, Batch, Unframed, at};
+use super::{
+    BadRecords, CODEC_BITS, DELETE_HORIZON, LOG_APPEND_TIME, MAX_RECORDS_BYTES, NO_TIMESTAMP,
+    records, set_field,
+};
+use crate::wire::batch::{self, Batch, HEADER_BYTES, Unframed, at};
 use crate::wire::compression::Compression;
 use crate::wire::kafka::ErrorCode;
 
@@ -14,6 +17,8 @@ pub struct Rules {
     /// True from Produce version 7.
     pub zstd_allowed: bool,
     pub timestamps: Timestamps,
+    /// The codec that the topic stores, unless that is the producer's.
+    pub compression: Option<Compression>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -28,12 +33,15 @@ impl Timestamps {
     pub const ANY: Self = Self::Between(i64::MIN, i64::MAX);
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Each is named in the answer, with a message.
+pub const RECORDS_BLAMED_MAX: usize = 1000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub code: ErrorCode,
     pub message: &'static str,
-    /// The place in the batch of the first record that breaks the topic's rules.
-    pub record: Option<i32>,
+    /// The places in the batch of the records that break the topic's rules.
+    pub records: Vec<i32>,
 }
 
 impl From<BadRecords> for Refusal {
@@ -44,12 +52,12 @@ impl From<BadRecords> for Refusal {
             BadRecords::UnknownCodec => ErrorCode::UNSUPPORTED_COMPRESSION_TYPE,
             _ => ErrorCode::INVALID_RECORD,
         };
-        Self { code, message: bad.cause(), record: None }
+        Self { code, message: bad.cause(), records: Vec::new() }
     }
 }
 
 fn refuse<T>(code: ErrorCode, message: &'static str) -> Result<T, Refusal> {
-    Err(Refusal { code, message, record: None })
+    Err(Refusal { code, message, records: Vec::new() })
 }
 
 fn invalid<T>(message: &'static str) -> Result<T, Refusal> {
@@ -79,6 +87,29 @@ pub fn check_produced(
         batch::seal(bytes);
     }
     Ok(())
+}
+
+/// A checked batch in the topic's codec, unless it has that already.
+pub fn recode(
+    bytes: &[u8],
+    rules: Rules,
+    scratch: &mut Vec<u8>,
+) -> Result<Option<Vec<u8>>, Refusal> {
+    let batch = only_batch(bytes, rules)?;
+    let sent = Compression::from_attributes(batch.attributes());
+    let Some((sent, wanted)) = sent.zip(rules.compression).filter(|(sent, wanted)| sent != wanted)
+    else {
+        return Ok(None);
+    };
+    sent.decompress(batch.payload(), MAX_RECORDS_BYTES, scratch)
+        .map_err(|_| BadRecords::TooLarge)?;
+    let mut recoded = bytes[..HEADER_BYTES].to_vec();
+    wanted.compress(scratch, &mut recoded);
+    let attributes = batch.attributes() & !CODEC_BITS | wanted as i16;
+    set_field(&mut recoded, at::ATTRIBUTES, &attributes.to_be_bytes());
+    batch::seal(&mut recoded);
+    only_batch(&recoded, rules)?;
+    Ok(Some(recoded))
 }
 
 fn only_batch(bytes: &[u8], rules: Rules) -> Result<Batch<'_>, Refusal> {
@@ -129,29 +160,30 @@ fn check_header(batch: Batch<'_>, rules: Rules) -> Result<(), Refusal> {
 fn check_records(batch: Batch<'_>, rules: Rules, scratch: &mut Vec<u8>) -> Result<i64, Refusal> {
     let mut records = records(batch, scratch)?;
     records.append_time = None;
-    let mut max_timestamp = NO_TIMESTAMP;
+    let (mut max_timestamp, mut at_fault, mut has_bad_time) = (NO_TIMESTAMP, Vec::new(), false);
     for (place, record) in (0..).zip(records) {
         let record = record?;
-        let blame = |code, message| Err(Refusal { code, message, record: Some(place) });
         if record.offset != i64::from(place) {
             return invalid("the offsets of the batch's records do not count up from 0");
         }
-        if rules.compacted && record.key.is_none() {
-            return blame(
-                ErrorCode::INVALID_RECORD,
-                "the topic is compacted and a record has no key; give each a key",
-            );
-        }
-        if let Timestamps::Between(earliest, latest) = rules.timestamps
-            && record.timestamp != NO_TIMESTAMP
-            && !(earliest..=latest).contains(&record.timestamp)
-        {
-            return blame(
-                ErrorCode::INVALID_TIMESTAMP,
-                "a record's timestamp is further from the broker's date than the topic allows; check both clocks",
-            );
+        let is_out_of_time = matches!(rules.timestamps, Timestamps::Between(earliest, latest)
+            if record.timestamp != NO_TIMESTAMP && !(earliest..=latest).contains(&record.timestamp));
+        if is_out_of_time || rules.compacted && record.key.is_none() {
+            has_bad_time |= is_out_of_time;
+            at_fault.extend((at_fault.len() < RECORDS_BLAMED_MAX).then_some(place));
         }
         max_timestamp = max_timestamp.max(record.timestamp);
     }
-    Ok(max_timestamp)
+    let (code, message) = match has_bad_time {
+        _ if at_fault.is_empty() => return Ok(max_timestamp),
+        true => (
+            ErrorCode::INVALID_TIMESTAMP,
+            "a record's timestamp is further from the broker's date than the topic allows; check both clocks",
+        ),
+        false => (
+            ErrorCode::INVALID_RECORD,
+            "the topic is compacted and a record has no key; give each a key",
+        ),
+    };
+    Err(Refusal { code, message, records: at_fault })
 }

@@ -10,7 +10,7 @@ use std::fmt;
 pub use build::{
     BatchBuilder, EMPTY_OFFSETS_MAX, Producer, clip, empty_batch, outside_transaction,
 };
-pub use check::{Refusal, Rules, Timestamps, check_produced};
+pub use check::{RECORDS_BLAMED_MAX, Refusal, Rules, Timestamps, check_produced, recode};
 pub use legacy::append_messages;
 pub use marker::Marker;
 

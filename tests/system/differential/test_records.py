@@ -37,6 +37,7 @@ def test_produce(both):
     produce(both, "no batch", topic, b"")
     produce(both, "base offset", topic, struct.pack(">q", 5) + batch[8:])
     produce(both, "no key", both.topic(settings={"cleanup.policy": "compact"}), batch)
+    produce(both, "recoded", both.topic(settings={"compression.type": "gzip"}), batch)
     both.ask("no topics", acks=-1, topic_data=[])
 
 
