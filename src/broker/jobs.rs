@@ -1,7 +1,7 @@
 //! Work that is too slow for the network thread: reading the card, and decompressing.
 
+use super::checking::Checking;
 use super::fetch::Fetch;
-use super::produce::Checking;
 use crate::replica::Recipient;
 use crate::store::{Chunk, Disk, Pool, Read, ReadError};
 use crate::wire::batch::batches;

@@ -7,6 +7,7 @@
 mod access;
 mod addresses;
 mod admissions;
+mod checking;
 mod commit_waits;
 mod configs;
 mod connections;

@@ -10,14 +10,15 @@ use std::time::Duration;
 
 use super::access::find_topic;
 use super::admissions::Entrant;
+use super::checking::{Checking, Failure, Part, check};
 use super::commit_waits::Writer;
 use super::jobs::Task;
 use super::{Broker, Offer, milliseconds};
-use crate::store::{Buffer, Sequencing};
+use crate::store::Sequencing;
 use crate::wire::batch::Batch;
 use crate::wire::ids::LogId;
 use crate::wire::kafka::*;
-use crate::wire::records::{self, Rules, Timestamps};
+use crate::wire::records::{Rules, Timestamps};
 
 const ACKS_ALL: i16 = -1;
 const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 4;
@@ -28,10 +29,6 @@ const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
 /// A producer retries well within this, or has given the batch up.
 const REFUSAL_MEMORY: Duration = Duration::from_secs(30);
 const REFUSALS_MAX: usize = 4096;
-/// In one request. The producer sends the rest again.
-const RECODED_BYTES_MAX: usize = 8 << 20;
-const TOO_MUCH_TO_RECODE: &str =
-    "the request holds too much to bring into its topics' compression.type at once";
 const TOO_FEW_IN_SYNC: &str =
     "fewer replicas are in sync than min.insync.replicas; start the brokers that are down";
 const NO_ROOM: &str = "the broker's storage is full or failing; free some space, delete records or raise storage.max_size";
@@ -51,67 +48,6 @@ struct Waiting {
     waits: usize,
     /// By the partition's place in the request.
     failures: BTreeMap<u32, (LogId, ErrorCode)>,
-}
-
-#[derive(Clone, Copy)]
-struct Failure(ErrorCode, Option<&'static str>);
-
-/// One partition of a request.
-struct Part {
-    /// Its batch, within the request's body.
-    range: Range<usize>,
-    target: Result<(LogId, Rules), Failure>,
-    records_at_fault: Vec<i32>,
-    /// In place of the batch that was sent, for a topic with a codec of its own.
-    recoded: Option<Vec<u8>>,
-}
-
-/// A request on its way through the job pool.
-pub struct Checking {
-    to: ReplyTo,
-    body: Buffer,
-    parts: Vec<Part>,
-}
-
-impl Checking {
-    pub fn run(&mut self, scratch: &mut Vec<u8>) {
-        check(&mut self.body, &mut self.parts, scratch);
-        let mut recoded_bytes = 0;
-        for part in &mut self.parts {
-            let Ok((_, rules @ Rules { compression: Some(_), .. })) = part.target else { continue };
-            if recoded_bytes >= RECODED_BYTES_MAX {
-                part.target = Err(Failure(ErrorCode::REQUEST_TIMED_OUT, Some(TOO_MUCH_TO_RECODE)));
-                continue;
-            }
-            match records::recode(&self.body[part.range.clone()], rules, scratch) {
-                Ok(recoded) => part.recoded = recoded,
-                Err(refusal) => part.target = Err(Failure(refusal.code, Some(refusal.message))),
-            }
-            recoded_bytes += part.recoded.as_ref().map_or(0, Vec::len);
-        }
-    }
-}
-
-impl From<ErrorCode> for Failure {
-    fn from(code: ErrorCode) -> Self {
-        Self(code, None)
-    }
-}
-
-fn check(body: &mut [u8], parts: &mut [Part], scratch: &mut Vec<u8>) {
-    let mut left_to_blame = records::RECORDS_BLAMED_MAX;
-    for part in parts {
-        if let Ok((_, rules)) = part.target
-            && let Err(refusal) =
-                records::check_produced(&mut body[part.range.clone()], rules, scratch)
-        {
-            part.target = Err(Failure(refusal.code, Some(refusal.message)));
-            part.records_at_fault = refusal.records;
-            part.records_at_fault.truncate(left_to_blame);
-            part.records_at_fault.shrink_to_fit();
-            left_to_blame -= part.records_at_fault.len();
-        }
-    }
 }
 
 /// In the codes that a version's clients know how to act on.

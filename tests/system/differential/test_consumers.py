@@ -92,7 +92,9 @@ def test_patterns(both):
     both.ask("bad pattern", **joining(group, "a", name, subscribed_topic_names=None, subscribed_topic_regex="("))
     both.also("still classic", "DescribeGroups", 6, groups=[group])
     # Kafka looks for the topics in the background, so the epochs differ.
-    request = joining(group, "a", name, subscribed_topic_names=None, subscribed_topic_regex=name[:-1] + ".|topic" + "|some-other-topic" * 200)
+    request = joining(
+        group, "a", name, subscribed_topic_names=None, subscribed_topic_regex=name[:-1] + ".|topic" + "|some-other-topic" * 200
+    )
     for side in both.sides:
         expected = {"topic_partitions": [{"topic_id": side.resolve(topic_id), "partitions": [0]}]}
         wait_for("the topic", lambda side=side, expected=expected: side.call(both.api, 1, request)["assignment"] == expected)
