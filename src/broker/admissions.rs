@@ -95,7 +95,7 @@ impl Broker {
             Some(Admission { answer: None, .. }) => return Some(()),
             Some(known) if known.holds_for(to, epochs) && now < known.expires => return None,
             // Two requests could otherwise take each other's refusals away for ever.
-            Some(known) if known.epochs == epochs && is_awaited(known) && now < known.expires => {
+            Some(known) if known.epochs >= epochs && is_awaited(known) && now < known.expires => {
                 return None;
             }
             _ => {}

@@ -30,6 +30,13 @@ pub struct Checking {
     pub to: ReplyTo,
     pub body: Buffer,
     pub parts: Vec<Part>,
+    pub recodes: bool,
+}
+
+impl Part {
+    pub fn may_be_recoded(&self) -> bool {
+        self.target.is_ok_and(|(_, rules)| rules.compression.is_some())
+    }
 }
 
 impl Checking {

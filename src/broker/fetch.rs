@@ -92,8 +92,9 @@ impl Part {
         Self { topic, log, asked, answer, pieces, until, aborted }
     }
 
-    /// Ends the part where an abort's marker is missing. A client that read on would take its
-    /// producer's later records for aborted too.
+    /// Ends the part where an abort's marker is missing, as in a patch from a replica that has
+    /// compacted further. A client that read on would take its producer's later
+    /// records for aborted too.
     fn stop_at_lost_marker(&mut self, pieces: &mut Vec<Bytes>) {
         let lacks_marker = |batch: &Batch<'_>| {
             let next = self.aborted.partition_point(|span| span.marker < batch.base_offset());

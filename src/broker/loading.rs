@@ -114,7 +114,9 @@ impl Broker {
                 load.next = None;
                 return match kind {
                     Kind::Groups => {
-                        self.groups.end_unmarked(partition, |id| summary.outcome_of_unmarked(id));
+                        self.groups.commit_unmarked(partition, |id| {
+                            summary.transactions.open_of(id).is_some()
+                        });
                         self.groups.finish_loading(partition, self.clock.now)
                     }
                     Kind::Transactions => {

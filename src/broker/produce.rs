@@ -3,8 +3,8 @@
 //! A request is checked first: on the spot, or as a job if it needs a codec. Its batches
 //! then enter their logs, and with `acks=all` the reply waits for each log's watermark.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -36,6 +36,9 @@ const NO_ROOM: &str = "the broker's storage is full or failing; free some space,
 #[derive(Default)]
 pub struct Produces {
     waiting: BTreeMap<ReplyTo, Waiting>,
+    /// Set while a request is recoded, to the connections that wait their turn. A small request
+    /// can grow to megabytes there, so only one does at a time.
+    behind_recoding: Option<BTreeSet<u64>>,
     /// Batches that were turned away, by producer, epoch, topic name or id, and partition. A log
     /// takes any sequence from a producer that it does not know, and must not take the batch that
     /// was in flight behind such a one.
@@ -108,13 +111,20 @@ impl Broker {
         if self.awaits_admission(to, entrants) {
             return Ok(Offer::Wait);
         }
-        let needs_a_codec = |part: &Part| {
-            Batch::first(&body[part.range.clone()]).is_ok_and(Batch::is_compressed)
-                || part.target.is_ok_and(|(_, rules)| rules.compression.is_some())
-        };
-        if parts.iter().any(needs_a_codec) {
+        let recodes = parts.iter().any(Part::may_be_recoded);
+        if let Some(waiting) = self.produces.behind_recoding.as_mut().filter(|_| recodes) {
+            self.connections.take_back(to);
+            waiting.insert(to.connection);
+            return Ok(Offer::Wait);
+        }
+        let is_compressed =
+            |part: &Part| Batch::first(&body[part.range.clone()]).is_ok_and(Batch::is_compressed);
+        if recodes || parts.iter().any(is_compressed) {
+            if recodes {
+                self.produces.behind_recoding = Some(BTreeSet::new());
+            }
             let body = self.logs.pool().copy(body);
-            self.start(Task::Check(Box::new(Checking { to, body, parts })));
+            self.start(Task::Check(Box::new(Checking { to, body, parts, recodes })));
         } else {
             check(body, &mut parts, &mut Vec::new());
             self.append_parts(to, &decode(body, to.version)?, &parts);
@@ -123,6 +133,8 @@ impl Broker {
     }
 
     pub(super) fn produce_checked(&mut self, checking: &Checking) {
+        let waiting = self.produces.behind_recoding.take_if(|_| checking.recodes);
+        self.connections.resume_later(waiting.unwrap_or_default());
         if let Ok(request) = decode(&checking.body, checking.to.version) {
             self.append_parts(checking.to, &request, &checking.parts);
         }

@@ -322,7 +322,7 @@ impl Coordinator {
             }
             result
         });
-        if self.group(id).and_then(|it| it.consumers.as_ref()).is_some_and(|it| it.is_short) {
+        if self.group(id).and_then(|it| it.consumers.as_ref()).is_some_and(|it| it.is_short()) {
             let max_bytes = self.settings.max_member_bytes;
             self.warn(
                 clock,

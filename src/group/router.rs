@@ -123,17 +123,15 @@ impl Groups {
         }
     }
 
-    /// After the replay: ends each transaction that `commits` knows to be over. Damage has then
-    /// taken its marker.
-    pub fn end_unmarked(&mut self, partition: i32, commits: impl Fn(i64) -> Option<bool>) {
+    /// After the replay: commits each transaction that has no marker and yet is not open. Damage has
+    /// then taken the marker, and the log would have made good an abort's.
+    pub fn commit_unmarked(&mut self, partition: i32, is_open: impl Fn(i64) -> bool) {
         let Some(Coordinator { offsets, .. }) = self.coordinators.loading.get_mut(&partition)
         else {
             return;
         };
-        for producer_id in offsets.staging_producers() {
-            if let Some(commits) = commits(producer_id) {
-                offsets.end_transaction(producer_id, commits);
-            }
+        for producer_id in offsets.staging_producers().into_iter().filter(|&id| !is_open(id)) {
+            offsets.end_transaction(producer_id, true);
         }
     }
 

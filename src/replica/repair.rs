@@ -34,6 +34,7 @@ pub struct Wish {
     node: NodeId,
     start: i64,
     end: i64,
+    damaged_until: i64,
     erased_there: i64,
     erased_here: i64,
 }
@@ -92,10 +93,12 @@ impl Replicas {
             let Log { summary, layout, .. } = context.logs.open(log);
             let (epoch, erased_until) =
                 (summary.epochs.at(hole.start), layout.compacted.erased_until);
+            let last_hole = layout.segments().iter().rfind(|it| it.state == State::Damaged);
+            let damaged_until = last_hole.map_or(hole.end, |last| last.end);
             self.send_to(
                 context,
                 others[place],
-                ReplicaMessage::Want { log, offsets: hole, epoch, erased_until },
+                ReplicaMessage::Want { log, offsets: hole, epoch, erased_until, damaged_until },
             );
             (repair.asked, repair.is_in_flight) = (repair.asked + 1, true);
             repair.due = context.now + ASK_AGAIN_AFTER;
@@ -131,11 +134,18 @@ impl Replicas {
         id: LogId,
         offsets: Range<i64>,
         epoch: i32,
-        erased_there: i64,
+        (erased_there, damaged_until): (i64, i64),
     ) {
         let offset = offsets.start;
         let erased_here = context.logs.get(id).map_or(0, |log| log.layout.compacted.erased_until);
-        let wish = Wish { node: from, start: offset, end: offsets.end, erased_there, erased_here };
+        let wish = Wish {
+            node: from,
+            start: offset,
+            end: offsets.end,
+            damaged_until,
+            erased_there,
+            erased_here,
+        };
         let found = context.logs.get(id).map_or(Found::Damaged { end: offsets.end }, |log| {
             let (summary, first) = (&log.summary, log.layout.first());
             let given_up = log.layout.from(offset).first().filter(|it| it.state == State::Lost);
@@ -179,7 +189,8 @@ impl Replicas {
             {
                 patch.extend_from_slice(batch.bytes());
             } else if transactions.open_of(batch.producer_id()).is_some_and(is_open) {
-                if patch.is_empty() {
+                // The marker will come, unless it is the other's holes that keep it away.
+                if patch.is_empty() && log.summary.end < wish.damaged_until {
                     return self.send_to(
                         context,
                         wish.node,
@@ -198,6 +209,8 @@ impl Replicas {
                 });
             }
         }
-        self.send_to(context, wish.node, ReplicaMessage::Patch { log: id, batches: &patch });
+        if !patch.is_empty() {
+            self.send_to(context, wish.node, ReplicaMessage::Patch { log: id, batches: &patch });
+        }
     }
 }

@@ -11,8 +11,10 @@ use super::read::{Choice, Found, Wanted};
 use super::segment::{Cursor, State};
 use super::summary::Summary;
 use super::survey::Survey;
-use crate::wire::batch::{Batch, batches};
+use super::transactions::Span;
+use crate::wire::batch::{self, Batch, batches};
 use crate::wire::ids::LogId;
+use crate::wire::records::{Marker, NO_TIMESTAMP, empty_batch};
 
 #[derive(Default)]
 pub struct Log {
@@ -61,10 +63,34 @@ impl Log {
     pub fn find(&self, id: LogId, mut wanted: Wanted) -> Found {
         let mut found =
             self.layout.find(id, &self.summary.epochs, &mut wanted, &self.resume_points);
-        if let Some(Found::Disk(read)) = &mut found {
-            read.generation = self.generation.0;
+        match &mut found {
+            Some(Found::Disk(read)) => read.generation = self.generation.0,
+            Some(Found::Memory(stand_ins)) => {
+                stand_ins.iter_mut().for_each(|it| self.restore_abort(it))
+            }
+            _ => {}
         }
         found.unwrap_or_else(|| Found::Memory(self.find_in_tail(wanted)))
+    }
+
+    /// Takes the empty batch that stands for lost offsets. Without an abort's marker among those, a
+    /// new replica or a coordinator would take its records for part of the next transaction.
+    fn restore_abort(&self, stand_in: &mut Bytes) {
+        let Ok(lost) = Batch::first(stand_in) else { return };
+        let (first, epoch) = (lost.base_offset(), lost.leader_epoch());
+        match self.summary.transactions.aborted_from(first).first() {
+            Some(&Span { producer_id, producer_epoch, marker, .. }) if marker == first => {
+                let abort =
+                    Marker { producer_id, producer_epoch, coordinator_epoch: 0, commits: false };
+                let mut bytes = abort.batch(NO_TIMESTAMP);
+                batch::place(&mut bytes, first, epoch);
+                *stand_in = bytes.into();
+            }
+            Some(span) if span.marker < lost.end_offset() => {
+                *stand_in = empty_batch(first..span.marker, epoch).into()
+            }
+            _ => {}
+        }
     }
 
     /// Shows `visit` every sound batch, reading on this thread, and describes the damage.

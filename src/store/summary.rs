@@ -98,16 +98,6 @@ impl Summary {
         first.map_or(self.watermark, |first| first.max(self.start).min(self.watermark))
     }
 
-    /// Whether a producer's transaction committed, for a reader that has met no marker for it.
-    /// `None` if it is still open; otherwise the marker was lost.
-    pub fn outcome_of_unmarked(&self, producer_id: i64) -> Option<bool> {
-        let is_lost = |offset: i64| self.lost.iter().any(|lost| lost.contains(&offset));
-        let mut aborted = self.transactions.aborted_from(0).iter();
-        let was_aborted =
-            aborted.any(|span| span.producer_id == producer_id && is_lost(span.marker));
-        self.transactions.open_of(producer_id).is_none().then_some(!was_aborted)
-    }
-
     pub(super) fn append(&mut self, batch: &BatchFacts, arrived: i64) {
         self.arrived = if self.end > self.start { self.arrived.max(arrived) } else { arrived };
         self.open_since.get_or_insert(arrived);

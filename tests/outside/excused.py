@@ -12,7 +12,7 @@ ABSENT = {
 
 # The pattern, the numbers of nodes at which Apache Kafka does not pass either, and why.
 KAFKA_TOO: list[tuple[str, tuple[int, ...], str]] = [
-    (r"/(0098|0101|0107)_|/0103_transactions/(?!misuse_txn|fenced_txn)", (1,), "it asks for three replicas"),
+    (r"/(0098|0101|0107|0111)_|/0103_transactions/(?!misuse_txn|fenced_txn)", (1,), "it asks for three replicas"),
     (r"^TestIssueProduceBrokerTooOld", (1, 3), "it skips a broker that advertises Produce 2"),
     (r"/0055_", (1, 3), "it measures latency, and skips itself on a shared machine"),
     (r"/0092_", (1, 3), "it writes message format 1, and skips Kafka 4"),

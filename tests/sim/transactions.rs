@@ -191,6 +191,16 @@ fn readers_and_groups_go_by_the_outcome_of_a_transaction_whose_marker_is_lost() 
             site.is_loaded = false;
             site.wait_for("the reader", |site| site.unfinished().is_none());
             site.history.ledger.check();
+
+            // A copy has only the log to go by.
+            site.dismiss_clients();
+            let new = site.add_gateway();
+            site.wait_for("the new node", |site| site.trouble().is_none());
+            site.reassign(0, FIRST, Some(vec![new as i32]));
+            site.wait_for("the move", |site| site.trouble().is_none() && site.leader(FIRST) == new);
+            site.add_client(CommittedReader::new(FIRST));
+            site.wait_for("the reader", |site| site.unfinished().is_none());
+            site.history.ledger.check();
         }
         assert!(logging::count("may be lost") > 0);
     }

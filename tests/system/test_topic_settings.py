@@ -1,6 +1,7 @@
 """A setting that is changed takes effect on a running cluster."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, Consumer, TopicPartition
@@ -50,6 +51,12 @@ def test_batches_are_stored_in_the_topics_codec(shared_cluster, topic, codec):
         writer.flush()
     assert stored_codecs(address, topic) == {codec.replace("uncompressed", "none")}
     assert stock.read(address, topic) == records
+
+
+def test_requests_that_wait_their_turn_to_be_recoded_are_all_answered(node, topic):
+    create_topic(node.address, topic, partitions=1, settings={"compression.type": "gzip"})
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(lambda _: refusal(node.address, topic, bytes(500_000)), range(32))) == {None}
 
 
 def test_smaller_segments_and_a_size_limit_drop_old_records(node, topic):

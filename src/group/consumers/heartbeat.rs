@@ -1,13 +1,14 @@
 //! ConsumerGroupHeartbeat, by which a member joins, moves towards its target, and leaves.
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use super::assignors::Assignor;
-use super::consumer::{AWAY, Consumer, Held, Lasting, Part, by_topic};
-use super::{Consumers, patterns_of};
+use super::consumer::{AWAY, Consumer, Held, Lasting, PARTITION_BYTES, Part, by_topic};
+use super::{Consumers, patterns_of, topics_dealt};
 use crate::group::membership::{Group, Step};
 use crate::group::writes::MAX_RECORD_BYTES;
 use crate::group::{Topics, duration_from_ms};
@@ -265,6 +266,9 @@ impl Group {
         if is_news {
             self.next_epoch(step);
         }
+        // Growth that nobody asked for leaves room for members that restart.
+        let reserve = if is_news { 0 } else { step.settings.max_member_bytes / 8 };
+        let mut spare_bytes = step.spare_bytes.saturating_sub(reserve);
         let (epoch, consumers) = (self.generation, self.consumers_mut());
         let is_behind = consumers.target_epoch != epoch;
         if is_behind || consumers.dealt_from.is_none() {
@@ -282,14 +286,17 @@ impl Group {
             consumers.matches.search_in_background(&subscription.pattern, beat.topics_version);
             false
         } else {
-            consumers.matches.advance(beat.topics, beat.topics_version, step.spare_bytes)
+            let dealt = LazyCell::new(|| topics_dealt(&consumers.members));
+            let topics = (beat.topics, beat.topics_version);
+            consumers.matches.advance(topics, &mut spare_bytes, |id| dealt.contains(id))
         };
         let is_due = is_behind
             || has_matched
-            || consumers.is_short
+            || consumers.lacks_partitions && spare_bytes >= PARTITION_BYTES
             || consumers.dealt_from != Some(beat.topics_version);
         if is_due && consumers.matches.is_complete() {
-            let has_changed = consumers.deal(beat.topics, step.spare_bytes, is_news)?;
+            let has_changed =
+                consumers.deal(beat.topics, spare_bytes, is_news && !consumers.lacks_partitions)?;
             consumers.dealt_from = Some(beat.topics_version);
             if has_changed && !is_behind {
                 self.next_epoch(step);

@@ -20,6 +20,8 @@ struct Search {
     /// Where that round goes on, unless it has ended.
     next: Option<Uuid>,
     has_ended_once: bool,
+    /// That round left a topic out for want of memory.
+    is_short: bool,
 }
 
 impl Matches {
@@ -40,6 +42,10 @@ impl Matches {
         self.0.values().any(|search| search.next.is_some() || search.version.is_none())
     }
 
+    pub fn is_short(&self) -> bool {
+        self.0.values().any(|search| search.is_short)
+    }
+
     pub fn set_patterns(&mut self, patterns: &BTreeSet<&str>) {
         self.0.retain(|pattern, _| patterns.contains(&**pattern));
         patterns.iter().for_each(|&pattern| _ = self.0.entry(pattern.into()).or_default());
@@ -53,12 +59,19 @@ impl Matches {
         }
     }
 
-    /// Does one slice of the work, and says whether anything new was found. Finds no more than
-    /// `spare_bytes` has room for.
-    pub fn advance(&mut self, topics: &dyn Topics, version: u32, mut spare_bytes: usize) -> bool {
+    /// Does one slice of the work, and says whether anything new was found. It takes from
+    /// `spare_bytes`, and once those are gone finds only what `is_being_read`.
+    pub fn advance(
+        &mut self,
+        (topics, version): (&dyn Topics, u32),
+        spare_bytes: &mut usize,
+        is_being_read: impl Fn(&Uuid) -> bool,
+    ) -> bool {
         let (mut budget, mut has_news) = (Pattern::BUDGET, false);
         for (text, search) in &mut self.0 {
-            if search.next.is_none() && search.version != Some(version) {
+            let may_find_more = search.is_short && *spare_bytes >= TOPIC_BYTES;
+            if search.next.is_none() && (search.version != Some(version) || may_find_more) {
+                search.is_short = false;
                 search.found.retain(|id| topics.name_of(id).is_some());
                 (search.version, search.next) = (Some(version), Some(Uuid::default()));
             }
@@ -71,8 +84,14 @@ impl Matches {
                     break;
                 }
                 budget = budget.saturating_sub(pattern.cost(name));
-                if spare_bytes >= TOPIC_BYTES && pattern.matches(name) && search.found.insert(id) {
-                    (spare_bytes, has_news) = (spare_bytes - TOPIC_BYTES, true);
+                if search.found.contains(&id) || !pattern.matches(name) {
+                    continue;
+                }
+                if *spare_bytes >= TOPIC_BYTES || is_being_read(&id) {
+                    *spare_bytes = spare_bytes.saturating_sub(TOPIC_BYTES);
+                    has_news |= search.found.insert(id);
+                } else {
+                    search.is_short = true;
                 }
             }
             search.has_ended_once |= search.next.is_none();

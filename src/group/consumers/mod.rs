@@ -38,9 +38,14 @@ pub(super) struct Consumers {
     pub target_epoch: i32,
     /// The version of the topics from which they were, unless they come from the log.
     dealt_from: Option<u32>,
-    /// Some partitions were left out for want of memory.
-    pub is_short: bool,
+    /// How many partitions they were, and whether some were left out.
+    dealt: usize,
+    lacks_partitions: bool,
     matches: Matches,
+}
+
+fn topics_dealt(members: &BTreeMap<String, Consumer>) -> BTreeSet<Uuid> {
+    members.values().flat_map(|member| &member.target).map(|&(topic, _)| topic).collect()
 }
 
 fn patterns_of(members: &BTreeMap<String, Consumer>) -> BTreeSet<&str> {
@@ -55,7 +60,18 @@ impl Consumers {
 
     pub fn bytes(&self) -> usize {
         let members = self.members.iter().map(|(id, member)| id.len() + member.bytes());
-        members.sum::<usize>() + self.matches.bytes()
+        // A member's partitions stay reserved for those who are dealt them next.
+        let orphans = self.dealt.saturating_sub(self.targeted());
+        members.sum::<usize>() + orphans * PARTITION_BYTES + self.matches.bytes()
+    }
+
+    fn targeted(&self) -> usize {
+        self.members.values().map(|member| member.target.len()).sum()
+    }
+
+    /// Whether some topics or partitions are left out for want of memory.
+    pub fn is_short(&self) -> bool {
+        self.lacks_partitions || self.matches.is_short()
     }
 
     pub fn next_deadline(&self) -> Option<Duration> {
@@ -111,7 +127,9 @@ impl Consumers {
         let distinct: BTreeSet<_> =
             self.members.values().map(|it| &it.lasting.subscription).collect();
         let found = distinct.into_iter().flat_map(|it| self.resolve(it, topics));
-        found.filter_map(|(id, _)| topics.name_of(&id)).map(String::from).collect()
+        // After a reload the patterns have yet to be matched.
+        let found = found.map(|(id, _)| id).chain(topics_dealt(&self.members));
+        found.filter_map(|id| topics.name_of(&id)).map(String::from).collect()
     }
 
     /// Every subscribed topic with its present owners, who are known by their place in `members`.
@@ -145,13 +163,13 @@ impl Consumers {
             (instance_id.is_none(), instance_id)
         });
         let (ids, mut decks): (Vec<_>, Vec<_>) = self.decks(&members, topics).into_iter().unzip();
-        let before: usize = self.members.values().map(|member| member.target.len()).sum();
+        let before = self.dealt.max(self.targeted());
         let after: usize = decks.iter().map(|deck| deck.owners.len()).sum();
         let mut excess = after.saturating_sub(before + spare_bytes / PARTITION_BYTES);
         if excess > 0 && refuses {
             return None;
         }
-        self.is_short = excess > 0;
+        (self.dealt, self.lacks_partitions) = (after - excess, excess > 0);
         for deck in &mut decks {
             while excess > 0 && deck.owners.pop_if(|owner| owner.is_none()).is_some() {
                 excess -= 1;

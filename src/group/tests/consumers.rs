@@ -111,6 +111,30 @@ fn a_running_group_keeps_its_members_when_a_new_topic_does_not_fit() {
     site.groups.topics_changed();
     let counts = [0; 3].map(|_| reader.beat(&mut site).unwrap());
     assert!((100..200).contains(&counts[0]) && counts == [counts[0]; 3], "{counts:?}");
+
+    site.reload(0);
+    let delete = OffsetDeleteRequestTopic { name: "alerts", partitions: vec![Default::default()] };
+    let deleted = site.call(0, &OffsetDeleteRequest { group_id: GROUP, topics: vec![delete] });
+    assert_eq!(deleted.topics[0].partitions[0].error_code, E::GROUP_SUBSCRIBED_TO_TOPIC);
+    assert_eq!(reader.beat(&mut site), Ok(counts[0]));
+}
+
+#[test]
+fn a_group_that_is_short_takes_nothing_from_a_member_of_another_that_restarts() {
+    let mut site = Site::with(Settings { max_member_bytes: 10_000, ..Settings::default() }, 1);
+    site.topics.0.insert("doors", ([4; 16], 20));
+    let [mut a, mut b, mut greedy] =
+        [("a", "doors"), ("b", "doors"), ("c", "al.*")].map(|(id, it)| Reader::new(id, it));
+    greedy.0.group_id = "greedy";
+    for _ in 0..3 {
+        [&mut a, &mut b, &mut greedy].into_iter().for_each(|it| _ = it.beat(&mut site).unwrap());
+    }
+    site.topics.0.insert("alerts", ([3; 16], 1000));
+    site.groups.topics_changed();
+    greedy.beat(&mut site).unwrap();
+    site.call(1, &ConsumerGroupHeartbeatRequest { member_epoch: -1, ..b.0 });
+    greedy.beat(&mut site).unwrap();
+    assert_eq!((a.beat(&mut site), Reader::new("b", "doors").beat(&mut site)), (Ok(20), Ok(0)));
 }
 
 #[test]
