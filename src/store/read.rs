@@ -174,7 +174,7 @@ impl Read {
         });
         if let Some(hint) = hint {
             scan.seek(hint);
-            if scan.peek().is_err() {
+            if !self.lacks_room(&mut scan, 0) && scan.peek().is_err() {
                 scan.seek(self.segment.first());
             }
         }
@@ -186,8 +186,17 @@ impl Read {
         }
     }
 
+    /// Spares the card a large batch that would only be left for the next read.
+    fn lacks_room(&self, scan: &mut Scan<'_>, taken_bytes: usize) -> bool {
+        let Wanted { offset, min_timestamp, max_bytes, at_least_one, .. } = self.wanted;
+        let size_decides = taken_bytes > 0
+            || !at_least_one && scan.cursor.offset >= offset && min_timestamp == i64::MIN;
+        size_decides && scan.peek_size().is_some_and(|size| taken_bytes + size > max_bytes)
+    }
+
     fn collect(&self, scan: &mut Scan<'_>, taken: &mut Vec<u8>) -> Result<(), ReadError> {
-        while let Some(batch) = scan.peek()? {
+        while !self.lacks_room(scan, taken.len()) {
+            let Some(batch) = scan.peek()? else { break };
             let offset = batch.base_offset();
             let choice = self.wanted.choose(batch, taken.len());
             // Passing over the first batch wanted also rests on its header being true.

@@ -267,6 +267,23 @@ impl<'a> Scan<'a> {
             .ok_or_else(|| self.damaged())
     }
 
+    /// The size that the batch at the cursor claims, if it could be true. Only its header is read.
+    pub fn peek_size(&mut self) -> Option<usize> {
+        if self.cursor.offset >= self.segment.end {
+            return None;
+        }
+        self.pass_filler().ok()?;
+        let Cursor { offset, position, .. } = self.cursor;
+        let left = self.segment.to.saturating_sub(position) as usize;
+        let header = self.bytes(HEADER_BYTES).ok()?;
+        let size = match Batch::first(header) {
+            Ok(batch) => batch.size(),
+            Err(Unframed::Short(size)) => size,
+            Err(_) => return None,
+        };
+        (batch::base_offset_of(header) == Some(offset) && size <= left).then_some(size)
+    }
+
     /// Moves past the batch that `peek` gave.
     pub fn advance(&mut self) {
         if let Ok(batch) = Batch::first(&self.window[self.ahead.clone()]) {
