@@ -119,7 +119,7 @@ impl Connections {
         self.resume_later([to.connection]);
     }
 
-    /// The same, for a request that also waits for `resume_later`.
+    /// The same, for a request that also waits for `resume` or `resume_later`.
     pub fn take_back(&mut self, to: ReplyTo) {
         if let Some(connection) = self.open.get_mut(&to.connection) {
             connection.slots.pop_back();
@@ -129,6 +129,12 @@ impl Connections {
 
     pub fn resume_later(&mut self, ids: impl IntoIterator<Item = u64>) {
         self.held_back.extend(ids.into_iter().filter(|id| self.open.contains_key(id)));
+    }
+
+    /// At once, and in this order.
+    pub fn resume(&mut self, ids: Vec<u64>) {
+        let open = ids.into_iter().filter(|id| self.open.contains_key(id));
+        self.outputs.extend(open.map(ClientOutput::Resume));
     }
 
     pub fn resume_all(&mut self) {

@@ -3,8 +3,8 @@
 //! A request is checked first: on the spot, or as a job if it needs a codec. Its batches
 //! then enter their logs, and with `acks=all` the reply waits for each log's watermark.
 
+use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -38,7 +38,7 @@ pub struct Produces {
     waiting: BTreeMap<ReplyTo, Waiting>,
     /// Set while a request is recoded, to the connections that wait their turn. A small request
     /// can grow to megabytes there, so only one does at a time.
-    behind_recoding: Option<BTreeSet<u64>>,
+    behind_recoding: Option<Vec<u64>>,
     /// Batches that were turned away, by producer, epoch, topic name or id, and partition. A log
     /// takes any sequence from a producer that it does not know, and must not take the batch that
     /// was in flight behind such a one.
@@ -114,14 +114,16 @@ impl Broker {
         let recodes = parts.iter().any(Part::may_be_recoded);
         if let Some(waiting) = self.produces.behind_recoding.as_mut().filter(|_| recodes) {
             self.connections.take_back(to);
-            waiting.insert(to.connection);
+            if !waiting.contains(&to.connection) {
+                waiting.push(to.connection);
+            }
             return Ok(Offer::Wait);
         }
         let is_compressed =
             |part: &Part| Batch::first(&body[part.range.clone()]).is_ok_and(Batch::is_compressed);
         if recodes || parts.iter().any(is_compressed) {
             if recodes {
-                self.produces.behind_recoding = Some(BTreeSet::new());
+                self.produces.behind_recoding = Some(Vec::new());
             }
             let body = self.logs.pool().copy(body);
             self.start(Task::Check(Box::new(Checking { to, body, parts, recodes })));
@@ -134,7 +136,8 @@ impl Broker {
 
     pub(super) fn produce_checked(&mut self, checking: &Checking) {
         let waiting = self.produces.behind_recoding.take_if(|_| checking.recodes);
-        self.connections.resume_later(waiting.unwrap_or_default());
+        // Before this connection is released, or it would take the next turn as well.
+        self.connections.resume(waiting.unwrap_or_default());
         if let Ok(request) = decode(&checking.body, checking.to.version) {
             self.append_parts(checking.to, &request, &checking.parts);
         }

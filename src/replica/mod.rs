@@ -386,8 +386,9 @@ impl Replicas {
                 self.trim_received(context, log, epoch, offset)
             }
             ReplicaMessage::Pause { log, epoch } => self.pause_received(context, from, log, epoch),
-            ReplicaMessage::Want { log, offsets, epoch, erased_until, damaged_until } => self
-                .want_received(context, from, log, offsets, epoch, (erased_until, damaged_until)),
+            ReplicaMessage::Want { log, offsets, epoch, erased_until, whole } => {
+                self.want_received(context, from, log, offsets, epoch, (erased_until, whole))
+            }
             ReplicaMessage::Patch { log, batches } => self.patch_received(context, log, batches),
             ReplicaMessage::Lacks { log, offsets } => {
                 self.lacks_received(context, from, log, offsets)

@@ -35,6 +35,7 @@ pub struct Wish {
     start: i64,
     end: i64,
     damaged_until: i64,
+    watermark_there: i64,
     erased_there: i64,
     erased_here: i64,
 }
@@ -94,11 +95,11 @@ impl Replicas {
             let (epoch, erased_until) =
                 (summary.epochs.at(hole.start), layout.compacted.erased_until);
             let last_hole = layout.segments().iter().rfind(|it| it.state == State::Damaged);
-            let damaged_until = last_hole.map_or(hole.end, |last| last.end);
+            let whole = last_hole.map_or(hole.end, |last| last.end)..summary.watermark;
             self.send_to(
                 context,
                 others[place],
-                ReplicaMessage::Want { log, offsets: hole, epoch, erased_until, damaged_until },
+                ReplicaMessage::Want { log, offsets: hole, epoch, erased_until, whole },
             );
             (repair.asked, repair.is_in_flight) = (repair.asked + 1, true);
             repair.due = context.now + ASK_AGAIN_AFTER;
@@ -134,7 +135,7 @@ impl Replicas {
         id: LogId,
         offsets: Range<i64>,
         epoch: i32,
-        (erased_there, damaged_until): (i64, i64),
+        (erased_there, whole): (i64, Range<i64>),
     ) {
         let offset = offsets.start;
         let erased_here = context.logs.get(id).map_or(0, |log| log.layout.compacted.erased_until);
@@ -142,7 +143,8 @@ impl Replicas {
             node: from,
             start: offset,
             end: offsets.end,
-            damaged_until,
+            damaged_until: whole.start,
+            watermark_there: whole.end,
             erased_there,
             erased_here,
         };
@@ -189,8 +191,10 @@ impl Replicas {
             {
                 patch.extend_from_slice(batch.bytes());
             } else if transactions.open_of(batch.producer_id()).is_some_and(is_open) {
-                // The marker will come, unless it is the other's holes that keep it away.
-                if patch.is_empty() && log.summary.end < wish.damaged_until {
+                // The marker will come, unless the other's holes keep it away, or it was lost.
+                let waits_in_vain = log.summary.end < wish.damaged_until
+                    || log.summary.watermark >= wish.watermark_there;
+                if patch.is_empty() && waits_in_vain {
                     return self.send_to(
                         context,
                         wish.node,

@@ -66,7 +66,8 @@ impl Log {
         match &mut found {
             Some(Found::Disk(read)) => read.generation = self.generation.0,
             Some(Found::Memory(stand_ins)) => {
-                stand_ins.iter_mut().for_each(|it| self.restore_abort(it))
+                stand_ins.iter_mut().for_each(|it| self.restore_abort(it));
+                stand_ins.retain(|it| wanted.at_least_one || it.len() <= wanted.max_bytes);
             }
             _ => {}
         }

@@ -375,9 +375,9 @@ pub enum ReplicaMessage<'a> {
     /// From a follower that has no room: send no more until the next `Follow`. A `Lead` answers.
     Pause { log: LogId, epoch: i32 },
     /// From any replica to any other: these offsets, of which `epoch` wrote the first, are damaged.
-    /// The sender no longer knows which transactions below `erased_until` were aborted, and
-    /// has no hole past `damaged_until`.
-    Want { log: LogId, offsets: Range<i64>, epoch: i32, erased_until: i64, damaged_until: i64 },
+    /// The sender no longer knows which transactions below `erased_until` were aborted. `whole` runs from
+    /// the end of its last hole to its watermark.
+    Want { log: LogId, offsets: Range<i64>, epoch: i32, erased_until: i64, whole: Range<i64> },
     /// The first batches that were wanted.
     Patch {
         log: LogId,

@@ -1,5 +1,6 @@
 """A setting that is changed takes effect on a running cluster."""
 
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +8,8 @@ import pytest
 from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
-from rig.batches import batch_of, stored_codecs
+from rig.batches import batch_of, produce, stored_codecs
+from rig.calls import receive, send
 from rig.partitions import RefusedError, append, start_offset
 from rig.pipit import running_cluster, running_node
 from rig.topics import create_topic, metadata
@@ -57,6 +59,22 @@ def test_requests_that_wait_their_turn_to_be_recoded_are_all_answered(node, topi
     create_topic(node.address, topic, partitions=1, settings={"compression.type": "gzip"})
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(lambda _: refusal(node.address, topic, bytes(500_000)), range(32))) == {None}
+
+
+def test_producers_that_never_pause_take_turns_to_be_recoded(node, topic):
+    create_topic(node.address, topic, partitions=1, settings={"compression.type": "gzip"})
+    request = {"acks": 1, "topic_data": [{"name": topic, "partition_data": [{"records": batch_of(bytes(1000))}]}]}
+    with Connection(node.address) as one, Connection(node.address) as other:
+        assert [produce(each, topic, batch_of(b"first"))[0] for each in (one, other)] == [0, 0]
+        # So that it finds all the requests waiting.
+        node.process.send_signal(signal.SIGSTOP)
+        for connection in (one, other) * 30:
+            send(connection, "Produce", 9, request)
+        node.process.send_signal(signal.SIGCONT)
+        answers = [[receive(each, "Produce", 9)["responses"][0]["partition_responses"][0] for _ in range(30)] for each in (one, other)]
+    ones, others = ([answer["base_offset"] for answer in each] for each in answers)
+    assert sorted(ones + others) == list(range(2, 62))
+    assert max(ones[10], others[10]) < min(ones[20], others[20])
 
 
 def test_smaller_segments_and_a_size_limit_drop_old_records(node, topic):

@@ -267,7 +267,8 @@ impl Group {
             self.next_epoch(step);
         }
         // Growth that nobody asked for leaves room for members that restart.
-        let reserve = if is_news { 0 } else { step.settings.max_member_bytes / 8 };
+        let is_asked_for = is_news && !self.consumers_mut().is_short();
+        let reserve = if is_asked_for { 0 } else { step.settings.max_member_bytes / 8 };
         let mut spare_bytes = step.spare_bytes.saturating_sub(reserve);
         let (epoch, consumers) = (self.generation, self.consumers_mut());
         let is_behind = consumers.target_epoch != epoch;
@@ -295,8 +296,9 @@ impl Group {
             || consumers.lacks_partitions && spare_bytes >= PARTITION_BYTES
             || consumers.dealt_from != Some(beat.topics_version);
         if is_due && consumers.matches.is_complete() {
-            let has_changed =
-                consumers.deal(beat.topics, spare_bytes, is_news && !consumers.lacks_partitions)?;
+            // What is spare may have gone to the newcomer. The next heartbeat will know.
+            let spare_bytes = if is_news && !is_asked_for { 0 } else { spare_bytes };
+            let has_changed = consumers.deal(beat.topics, spare_bytes, is_asked_for)?;
             consumers.dealt_from = Some(beat.topics_version);
             if has_changed && !is_behind {
                 self.next_epoch(step);

@@ -38,8 +38,8 @@ pub(super) struct Consumers {
     pub target_epoch: i32,
     /// The version of the topics from which they were, unless they come from the log.
     dealt_from: Option<u32>,
-    /// How many partitions they were, and whether some were left out.
-    dealt: usize,
+    /// How many partitions of each topic they were, and whether some were left out.
+    dealt: BTreeMap<Uuid, usize>,
     lacks_partitions: bool,
     matches: Matches,
 }
@@ -61,8 +61,12 @@ impl Consumers {
     pub fn bytes(&self) -> usize {
         let members = self.members.iter().map(|(id, member)| id.len() + member.bytes());
         // A member's partitions stay reserved for those who are dealt them next.
-        let orphans = self.dealt.saturating_sub(self.targeted());
+        let orphans = self.reserved() - self.targeted();
         members.sum::<usize>() + orphans * PARTITION_BYTES + self.matches.bytes()
+    }
+
+    fn reserved(&self) -> usize {
+        self.dealt.values().sum::<usize>().max(self.targeted())
     }
 
     fn targeted(&self) -> usize {
@@ -163,18 +167,21 @@ impl Consumers {
             (instance_id.is_none(), instance_id)
         });
         let (ids, mut decks): (Vec<_>, Vec<_>) = self.decks(&members, topics).into_iter().unzip();
-        let before = self.dealt.max(self.targeted());
+        let before = self.reserved();
         let after: usize = decks.iter().map(|deck| deck.owners.len()).sum();
         let mut excess = after.saturating_sub(before + spare_bytes / PARTITION_BYTES);
         if excess > 0 && refuses {
             return None;
         }
-        (self.dealt, self.lacks_partitions) = (after - excess, excess > 0);
-        for deck in &mut decks {
-            while excess > 0 && deck.owners.pop_if(|owner| owner.is_none()).is_some() {
+        self.lacks_partitions = excess > 0;
+        for (id, Deck { owners, .. }) in ids.iter().zip(&mut decks) {
+            let kept = self.dealt.get(id).copied().unwrap_or(0);
+            while excess > 0 && owners.len() > kept && owners.pop_if(|it| it.is_none()).is_some() {
                 excess -= 1;
             }
         }
+        let counts = ids.iter().zip(&decks).map(|(&id, deck)| (id, deck.owners.len()));
+        self.dealt = counts.filter(|&(_, count)| count > 0).collect();
         self.assignor().deal(&mut decks, members.len());
         let mut targets = vec![BTreeSet::new(); members.len()];
         for (id, deck) in ids.into_iter().zip(decks) {

@@ -120,6 +120,28 @@ fn a_running_group_keeps_its_members_when_a_new_topic_does_not_fit() {
 }
 
 #[test]
+fn a_group_that_is_short_reads_the_same_partitions_as_members_come_and_go() {
+    let mut site = Site::with(Settings { max_member_bytes: 10_000, ..Settings::default() }, 1);
+    site.topics.0.insert("alarms", ([2; 16], 20));
+    let [mut a, mut b] = ["a", "b"].map(|id| Reader::new(id, "al.*"));
+    let settle = |site: &mut Site, a: &mut Reader, b: &mut Reader| {
+        [0; 4].map(|_| a.beat(site).unwrap() + b.beat(site).unwrap())[3]
+    };
+    settle(&mut site, &mut a, &mut b);
+    site.topics.0.insert("alerts", ([3; 16], 1000));
+    site.groups.topics_changed();
+    let before = settle(&mut site, &mut a, &mut b);
+    site.call(1, &ConsumerGroupHeartbeatRequest { member_epoch: -1, ..b.0 });
+    let mut b = Reader::new("b", "al.*");
+    assert_eq!(settle(&mut site, &mut b, &mut a), before);
+
+    site.call(1, &ConsumerGroupHeartbeatRequest { member_epoch: -1, ..b.0 });
+    a.beat(&mut site).unwrap();
+    let held = a.0.topic_partitions.iter().flatten().find(|it| it.topic_id == [2; 16]);
+    assert_eq!(held.map(|it| it.partitions.len()), Some(20));
+}
+
+#[test]
 fn a_group_that_is_short_takes_nothing_from_a_member_of_another_that_restarts() {
     let mut site = Site::with(Settings { max_member_bytes: 10_000, ..Settings::default() }, 1);
     site.topics.0.insert("doors", ([4; 16], 20));
