@@ -6,11 +6,12 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rig.paths import CACHE, KAFKA_CLASSPATH
 from rig.ports import reserve_port
+from rig.sasl import MECHANISMS, SCRAMS, Login
 from rig.server import Server
 
 # What kafka-server-start.sh passes.
@@ -26,16 +27,30 @@ _JVM_FLAGS = [
     "-Djava.awt.headless=true",
 ]
 _JAVA = ["java", "-cp", KAFKA_CLASSPATH]
+# As on a pipit whose first listener is open: ACLs hold for everyone who has logged in.
+WITH_ACLS = {"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users": "User:ANONYMOUS"}
 
 
 def version() -> str:
     return next((CACHE / "kafka").glob("kafka-clients-*.jar")).stem.removeprefix("kafka-clients-")
 
 
+def sasl_settings(listener: str, plain_logins: Sequence[Login]) -> dict[str, str]:
+    """Offers every mechanism. Kafka takes the passwords for PLAIN from its settings only."""
+    prefix, package = f"listener.name.{listener}", "org.apache.kafka.common.security"
+    passwords = " ".join(f'user_{login.name}="{login.password}"' for login in plain_logins)
+    return {
+        f"{prefix}.sasl.enabled.mechanisms": ",".join(MECHANISMS),
+        f"{prefix}.plain.sasl.jaas.config": f"{package}.plain.PlainLoginModule required {passwords};",
+        **{f"{prefix}.{name.lower()}.sasl.jaas.config": f"{package}.scram.ScramLoginModule required;" for name in SCRAMS},
+    }
+
+
 class ApacheKafka(Server):
     """Broker and controller in one process, at Kafka's defaults except where a single node cannot meet them.
 
     It stands alone unless `voters` gives the controller address of each node of a cluster, its own included.
+    `listeners` gives the names and security protocols of listeners beside the first.
     """
 
     def __init__(
@@ -45,10 +60,14 @@ class ApacheKafka(Server):
         port: int | None = None,
         node_id: int = 1,
         voters: Mapping[int, str] | None = None,
+        listeners: Mapping[str, str] | None = None,
     ) -> None:
         self.node_id = node_id
         address = f"127.0.0.1:{port or reserve_port()}"
         controller = voters[node_id] if voters else f"127.0.0.1:{reserve_port()}"
+        self.listeners = {name: f"127.0.0.1:{reserve_port()}" for name in listeners or {}}
+        addresses = {"PLAINTEXT": address, "CONTROLLER": controller, **self.listeners}
+        protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
         alone = {
             "controller.quorum.bootstrap.servers": controller,
             "offsets.topic.replication.factor": "1",
@@ -60,7 +79,8 @@ class ApacheKafka(Server):
         properties = {
             "process.roles": "broker,controller",
             "node.id": str(node_id),
-            "listeners": f"PLAINTEXT://{address},CONTROLLER://{controller}",
+            "listeners": ",".join(f"{name.upper()}://{at}" for name, at in addresses.items()),
+            "listener.security.protocol.map": ",".join(f"{name.upper()}:{protocol}" for name, protocol in protocols.items()),
             "controller.listener.names": "CONTROLLER",
             "log.dirs": str(folder / "kafka-data"),
             **({"controller.quorum.voters": ",".join(f"{voter}@{at}" for voter, at in voters.items())} if voters else alone),

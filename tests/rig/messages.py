@@ -14,7 +14,7 @@ from rig.paths import CACHE
 from rig.wire import Reader
 
 Message = dict[str, Any]
-_NUMBERS = {"bool": ">?", "int8": ">b", "int16": ">h", "uint16": ">H", "int32": ">i", "int64": ">q"}
+_NUMBERS = {"bool": ">?", "int8": ">b", "int16": ">h", "uint16": ">H", "int32": ">i", "int64": ">q", "float64": ">d"}
 _SIZED = ("string", "bytes", "records")
 
 

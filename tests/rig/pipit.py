@@ -16,6 +16,8 @@ from rig.waiting import PATIENCE_SECONDS
 # How to run one build: its path, after an emulator and its flags if it needs one.
 Binary = Sequence[str]
 Settings = Mapping[str, object]
+# Listeners beside the first, by name, each with its settings but `listen`.
+Listeners = Mapping[str, Settings]
 
 
 def clean_env() -> dict[str, str]:
@@ -46,6 +48,7 @@ class Node(Server):
         host: str = "127.0.0.1",
         settings: Settings | None = None,
         volume: Path | None = None,
+        listeners: Listeners | None = None,
     ) -> None:
         self.binary = binary
         self.node_id = node_id
@@ -59,6 +62,10 @@ class Node(Server):
             command += ["--peer-listen", self.peer_address, *(["--join", join] if join else ["--found"])]
         if host != "127.0.0.1":
             command += ["--set", "kafka.allow_anonymous=true"]
+        self.listeners = {name: f"{host}:{reserve_port()}" for name in listeners or {}}
+        for name, rules in (listeners or {}).items():
+            for key, value in {"listen": self.listeners[name], **rules}.items():
+                command += ["--set", f"listeners.{name}.{key}={value}"]
         for key, value in (settings or {}).items():
             command += ["--set", f"{key}={value}"]
         super().__init__(address, command, env, folder / f"pipit-{node_id}.log", ready=r"\bready\b")
@@ -130,8 +137,10 @@ def running_cluster(
 
 
 @contextmanager
-def running_node(binary: Binary, folder: Path, settings: Settings | None = None, volume: Path | None = None) -> Iterator[Node]:
-    node = Node(binary, folder, settings=settings, volume=volume)
+def running_node(
+    binary: Binary, folder: Path, settings: Settings | None = None, volume: Path | None = None, listeners: Listeners | None = None
+) -> Iterator[Node]:
+    node = Node(binary, folder, settings=settings, volume=volume, listeners=listeners)
     with node.killed_at_exit():
         node.start()
         yield node

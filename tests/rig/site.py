@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rig.network import Host, Network
-from rig.pipit import Binary, Node, Settings, clean_env, new_secret
+from rig.pipit import Binary, Listeners, Node, Settings, clean_env, new_secret
 from rig.waiting import PATIENCE_SECONDS, wait_for
 
 
@@ -81,6 +81,7 @@ class Site:
         self.secret = new_secret(binary)
         # For the nodes that are made from now on.
         self.settings: dict[str, object] = {}
+        self.listeners: Listeners = {}
         self.nodes: list[Node] = []
         self.hosts: dict[Node, Host] = {}
         self._network = network
@@ -102,12 +103,13 @@ class Site:
         join = next((node.peer_address for node in self.nodes if node.running), None)
         settings = {**self.settings, **(settings or {})}
         if self._network is None:
-            node = Node(self.binary, self.folder, node_id, self.secret, join, settings=settings, volume=volume)
+            node = Node(self.binary, self.folder, node_id, self.secret, join, settings=settings, volume=volume, listeners=self.listeners)
         else:
             host = host or self._network.add_host()
             # It listens on every address of its host, as a gateway does.
-            node = Node([*host.prefix, *self.binary], self.folder, node_id, self.secret, join, "0.0.0.0", settings, volume)
+            node = Node([*host.prefix, *self.binary], self.folder, node_id, self.secret, join, "0.0.0.0", settings, volume, self.listeners)
             node.address, node.peer_address = (each.replace("0.0.0.0", host.address) for each in (node.address, node.peer_address))
+            node.listeners = {name: each.replace("0.0.0.0", host.address) for name, each in node.listeners.items()}
             self.hosts[node] = host
         self._made.append(node)
         return node

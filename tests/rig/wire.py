@@ -1,6 +1,7 @@
 """Kafka's framing and primitive types, for requests that a stock client would not send or whose answers it would hide."""
 
 import socket
+import ssl
 import struct
 from collections.abc import Callable
 from typing import Self, TypeVar
@@ -59,27 +60,34 @@ class Reader:
 
 
 class Connection:
-    def __init__(self, address: str) -> None:
+    """`source` is the address to come from, such as 127.0.0.2."""
+
+    def __init__(self, address: str, tls: ssl.SSLContext | None = None, source: str | None = None) -> None:
         host, port = address.rsplit(":", 1)
-        self._socket = socket.create_connection((host, int(port)), timeout=PATIENCE_SECONDS)
-        self._input = self._socket.makefile("rb")
+        self.socket = socket.create_connection((host, int(port)), PATIENCE_SECONDS, (source, 0) if source else None)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname=host)
+        self._input = self.socket.makefile("rb")
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._input.close()
-        self._socket.close()
+        self.socket.close()
 
     def call(self, api_key: int, version: int, body: bytes) -> Reader:
         self.send(api_key, version, body)
         return self.answer()
 
     def send(self, api_key: int, version: int, body: bytes) -> None:
-        self._socket.sendall(request(api_key, version, body))
+        self.socket.sendall(request(api_key, version, body))
 
     def answer(self) -> Reader:
-        response = Reader(self._receive(int.from_bytes(self._receive(4))))
+        response = Reader(self.receive_frame())
         if response.integer(4) != _CORRELATION_ID:
             raise ValueError("the response is to another request")
         return response
@@ -87,10 +95,13 @@ class Connection:
     def send_and_await_close(self, data: bytes) -> bytes:
         """Returns what the broker sent before it closed the connection. Our side stays open, so the closing is the broker's choice."""
         try:
-            self._socket.sendall(data)
+            self.socket.sendall(data)
             return self._input.read()
         except ConnectionError:
             return b""
+
+    def receive_frame(self) -> bytes:
+        return self._receive(int.from_bytes(self._receive(4)))
 
     def _receive(self, length: int) -> bytes:
         data = self._input.read(length)
