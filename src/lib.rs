@@ -4,6 +4,8 @@
 //! reach them. Imports point down the list in `docs/architecture.md`.
 
 #[doc(hidden)]
+pub mod auth;
+#[doc(hidden)]
 pub mod broker;
 #[doc(hidden)]
 pub mod cli;

@@ -34,7 +34,7 @@ impl Broker {
                 let items = vec![Ok(peer::Request::Manage { order, only_asking })];
                 return self.call_controller(ApiKey::Manage, to, body, items, TIMEOUT);
             }
-            None => Err(Refusal::new(
+            _ => Err(Refusal::new(
                 ErrorCode::INVALID_REQUEST,
                 "the broker does not know this command; upgrade pipit there",
             )),

@@ -1,4 +1,5 @@
-//! What `pipit cluster` asks a broker, and what it is told. The answers are also its JSON output.
+//! What `pipit cluster` and `pipit user` ask a broker, and what they are told. The answers are also
+//! their JSON output.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +10,20 @@ pub enum Question {
     /// Answered with a [`Status`].
     Status,
     /// Answered with a [`Plan`], and carried out unless `only_asking`.
-    Change { order: Order, only_asking: bool },
+    Change {
+        order: Order,
+        only_asking: bool,
+    },
+    /// Answered with a list of [`UserStatus`].
+    Users,
+    /// Makes the user if need be. This and the next are answered with an empty [`Plan`].
+    SetAdmin {
+        user: String,
+        is_admin: bool,
+    },
+    DeleteUser {
+        user: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,6 +64,16 @@ pub struct NodeStatus {
     pub leaving: bool,
     pub replicas: usize,
     pub leaders: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UserStatus {
+    pub name: String,
+    pub admin: bool,
+    /// Those for which it has a credential. PLAIN works with any.
+    pub mechanisms: Vec<String>,
+    /// It is in the settings of the node that answers, and not in the cluster's metadata.
+    pub from_settings: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

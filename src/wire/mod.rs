@@ -1,5 +1,6 @@
 //! Bytes as they cross the network: Kafka's messages, record batches and peer messages.
 
+pub mod access;
 pub mod batch;
 pub mod compression;
 pub mod ids;
@@ -8,3 +9,4 @@ pub mod manage;
 pub mod pattern;
 pub mod peer;
 pub mod records;
+pub mod secret;

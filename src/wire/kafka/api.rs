@@ -81,6 +81,7 @@ apis! {
     SyncGroup = 14, 0..=5, flexible 4, SyncGroupRequest<'_> => SyncGroupResponse<'a>;
     DescribeGroups = 15, 0..=6, flexible 5, DescribeGroupsRequest<'_> => DescribeGroupsResponse<'a>;
     ListGroups = 16, 0..=5, flexible 3, ListGroupsRequest<'_> => ListGroupsResponse<'a>;
+    SaslHandshake = 17, 0..=1, flexible NEVER, SaslHandshakeRequest<'_> => SaslHandshakeResponse<'a>;
     ApiVersions = 18, 0..=4, flexible 3, ApiVersionsRequest<'_> => ApiVersionsResponse<'a>;
     CreateTopics = 19, 0..=7, flexible 5, CreateTopicsRequest<'_> => CreateTopicsResponse<'a>;
     DeleteTopics = 20, 0..=6, flexible 4, DeleteTopicsRequest<'_> => DeleteTopicsResponse<'a>;
@@ -94,10 +95,15 @@ apis! {
     EndTxn = 26, 0..=5, flexible 3, EndTxnRequest<'_> => EndTxnResponse;
     WriteTxnMarkers = 27, 1..=2, flexible 1, WriteTxnMarkersRequest<'_> => WriteTxnMarkersResponse<'a>;
     TxnOffsetCommit = 28, 0..=5, flexible 3, TxnOffsetCommitRequest<'_> => TxnOffsetCommitResponse<'a>;
+    DescribeAcls = 29, 1..=3, flexible 2, DescribeAclsRequest<'_> => DescribeAclsResponse<'a>;
+    CreateAcls = 30, 1..=3, flexible 2, CreateAclsRequest<'_> => CreateAclsResponse<'a>;
+    DeleteAcls = 31, 1..=3, flexible 2, DeleteAclsRequest<'_> => DeleteAclsResponse<'a>;
     DescribeConfigs = 32, 0..=4, flexible 4,
         DescribeConfigsRequest<'_> => DescribeConfigsResponse<'a>;
     AlterConfigs = 33, 0..=2, flexible 2, AlterConfigsRequest<'_> => AlterConfigsResponse<'a>;
     DescribeLogDirs = 35, 1..=4, flexible 2, DescribeLogDirsRequest<'_> => DescribeLogDirsResponse<'a>;
+    SaslAuthenticate = 36, 0..=2, flexible 2,
+        SaslAuthenticateRequest<'_> => SaslAuthenticateResponse<'a>;
     CreatePartitions = 37, 0..=3, flexible 2,
         CreatePartitionsRequest<'_> => CreatePartitionsResponse<'a>;
     DeleteGroups = 42, 0..=2, flexible 2, DeleteGroupsRequest<'_> => DeleteGroupsResponse<'a>;
@@ -109,6 +115,14 @@ apis! {
     ListPartitionReassignments = 46, 0..=0, flexible 0,
         ListPartitionReassignmentsRequest<'_> => ListPartitionReassignmentsResponse<'a>;
     OffsetDelete = 47, 0..=0, flexible NEVER, OffsetDeleteRequest<'_> => OffsetDeleteResponse<'a>;
+    DescribeClientQuotas = 48, 0..=1, flexible 1,
+        DescribeClientQuotasRequest<'_> => DescribeClientQuotasResponse<'a>;
+    AlterClientQuotas = 49, 0..=1, flexible 1,
+        AlterClientQuotasRequest<'_> => AlterClientQuotasResponse<'a>;
+    DescribeUserScramCredentials = 50, 0..=0, flexible 0,
+        DescribeUserScramCredentialsRequest<'_> => DescribeUserScramCredentialsResponse<'a>;
+    AlterUserScramCredentials = 51, 0..=0, flexible 0,
+        AlterUserScramCredentialsRequest<'_> => AlterUserScramCredentialsResponse<'a>;
     DescribeQuorum = 55, 0..=2, flexible 0, DescribeQuorumRequest<'_> => DescribeQuorumResponse<'a>;
     DescribeCluster = 60, 0..=2, flexible 0, DescribeClusterRequest => DescribeClusterResponse<'a>;
     DescribeProducers = 61, 0..=0, flexible 0,

@@ -197,15 +197,15 @@ impl<'a> Writer<'a> {
     }
 }
 
-macro_rules! integers {
-    ($($integer:ty),*) => {$(
-        impl Decode<'_> for $integer {
+macro_rules! numbers {
+    ($($number:ty),*) => {$(
+        impl Decode<'_> for $number {
             fn decode(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
                 reader.fixed().map(Self::from_be_bytes)
             }
         }
 
-        impl Encode for $integer {
+        impl Encode for $number {
             fn encode(&self, writer: &mut Writer<'_>) {
                 writer.put(&self.to_be_bytes());
             }
@@ -213,7 +213,7 @@ macro_rules! integers {
     )*};
 }
 
-integers!(i8, i16, u16, i32, i64);
+numbers!(i8, i16, u16, i32, i64, f64);
 
 impl Decode<'_> for bool {
     fn decode(reader: &mut Reader<'_>) -> Result<Self, Malformed> {

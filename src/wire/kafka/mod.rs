@@ -17,6 +17,7 @@ mod log;
 mod moves;
 mod offsets;
 mod sample;
+mod security;
 mod topics;
 mod transactions;
 
@@ -33,5 +34,6 @@ pub use log::*;
 pub use moves::*;
 pub use offsets::*;
 pub use sample::Sample;
+pub use security::*;
 pub use topics::*;
 pub use transactions::*;

@@ -34,6 +34,7 @@ samples! {
     i16 = |rng| rng.i16(..) >> rng.u8(..16);
     i32 = |rng| rng.i32(..) >> rng.u8(..32);
     i64 = |rng| rng.i64(..) >> rng.u8(..64);
+    f64 = |rng| rng.f64();
     Uuid = |rng| rng.u128(..).to_be_bytes();
     ErrorCode = |rng| ErrorCode(if rng.bool() { 0 } else { rng.i16(1000..) });
     &str = |rng| text(rng);
