@@ -89,6 +89,7 @@ settings! {
     "groups.initial_rebalance_delay" => options.broker.groups.initial_rebalance_delay = values::duration;
     "groups.heartbeat_interval" => options.broker.groups.consumer_heartbeat_interval = |text| duration_within(text, "50ms", "15s");
     "groups.session_timeout" => options.broker.groups.consumer_session_timeout = |text| duration_within(text, "1s", "30min");
+    "groups.leave_delay" => options.broker.groups.leave_delay = |text| duration_within(text, "0s", "1min");
     "groups.offsets_retention" => options.broker.groups.offsets_retention = |text| duration_within(text, "1s", "36500 days");
     "limits.warn_replicas_per_broker" => options.broker.cluster.limits.warn_replicas_per_broker = |text| Ok(count(text, ANY)? as usize);
     "limits.max_replicas_per_broker" => options.broker.cluster.limits.max_replicas_per_broker = |text| Ok(count(text, ANY)? as usize);

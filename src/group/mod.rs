@@ -54,6 +54,9 @@ pub struct Settings {
     /// Where the broker deals the partitions, it also sets these two.
     pub consumer_heartbeat_interval: Duration,
     pub consumer_session_timeout: Duration,
+    /// Members tend to leave together, so the partitions of one are dealt again only after this.
+    /// librdkafka can hang if it is given some while it closes.
+    pub leave_delay: Duration,
     /// How long a group without members keeps its offsets. A site can be away for weeks.
     pub offsets_retention: Duration,
     pub max_groups: usize,
@@ -73,6 +76,7 @@ impl Default for Settings {
             max_session_timeout: Duration::from_mins(30),
             consumer_heartbeat_interval: Duration::from_secs(5),
             consumer_session_timeout: Duration::from_secs(45),
+            leave_delay: Duration::from_secs(1),
             offsets_retention: Duration::from_hours(90 * 24),
             max_groups: 4_000,
             max_members_per_group: 1_000,

@@ -168,6 +168,7 @@ impl Group {
         let before = members.get(known_as.as_deref().unwrap_or(id)).map(|it| it.lasting.clone());
         let mut lasting = before.clone().unwrap_or_default();
         if member_epoch == LEAVING {
+            self.consumers_mut().calm_until = step.clock.now + step.settings.leave_delay;
             self.remove_consumer(step, id);
             return Ok(response);
         }
@@ -204,7 +205,11 @@ impl Group {
         let (lasting, usual) =
             (&consumers.members[id].lasting, step.settings.consumer_heartbeat_interval);
         response.member_epoch = lasting.epoch;
-        let interval = if consumers.matches.is_searching() { SEARCHING_INTERVAL } else { usual };
+        let interval = match consumers.calm_until.saturating_sub(step.clock.now) {
+            _ if consumers.matches.is_searching() => SEARCHING_INTERVAL,
+            Duration::ZERO => usual,
+            calm => usual.min(calm + SEARCHING_INTERVAL),
+        };
         response.heartbeat_interval_ms = interval.as_millis() as i32;
         if beat.is_full() || before.as_ref().is_none_or(|old| old.assigned != lasting.assigned) {
             let topics = by_topic(lasting.assigned.keys()).into_iter();
@@ -265,6 +270,9 @@ impl Group {
     fn deal_if_due(&mut self, step: &mut Step<'_>, beat: &Beat<'_>, is_news: bool) -> Option<()> {
         if is_news {
             self.next_epoch(step);
+            self.consumers_mut().calm_until = Duration::ZERO;
+        } else if step.clock.now < self.consumers_mut().calm_until {
+            return Some(());
         }
         // Growth that nobody asked for leaves room for members that restart.
         let is_asked_for = is_news && !self.consumers_mut().is_short();

@@ -42,6 +42,8 @@ pub(super) struct Consumers {
     dealt: BTreeMap<Uuid, usize>,
     lacks_partitions: bool,
     matches: Matches,
+    /// Nothing is dealt before this, unless a member asks for something new.
+    calm_until: Duration,
 }
 
 fn topics_dealt(members: &BTreeMap<String, Consumer>) -> BTreeSet<Uuid> {

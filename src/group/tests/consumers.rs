@@ -76,6 +76,20 @@ fn a_silent_member_and_one_that_keeps_its_partitions_are_dropped() {
 }
 
 #[test]
+fn members_that_leave_together_are_not_given_each_others_partitions() {
+    let mut site = Site::new();
+    let [mut a, mut b] = ["a", "b"].map(|id| Reader::new(id, "lines"));
+    assert_eq!((b.beat(&mut site), a.beat(&mut site)), (Ok(20_000), Ok(0)));
+    assert_eq!((b.beat(&mut site), b.beat(&mut site)), (Ok(10_000), Ok(10_000)));
+    assert_eq!(a.beat(&mut site), Ok(10_000));
+    site.call(1, &ConsumerGroupHeartbeatRequest { member_epoch: -1, ..b.0 });
+    assert_eq!(a.beat(&mut site), Ok(10_000));
+    assert_eq!(site.call(1, &a.0).heartbeat_interval_ms, 1050);
+    site.wait(1);
+    assert_eq!(a.beat(&mut site), Ok(20_000));
+}
+
+#[test]
 fn a_pattern_follows_topics_as_they_come_grow_and_go() {
     let mut site = Site::new();
     let mut reader = Reader::new("a", "al.*|line");

@@ -35,7 +35,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def addresses(pipit: Binary, tmp_path_factory: pytest.TempPathFactory) -> Iterator[tuple[str, str]]:
     folder = tmp_path_factory.mktemp("differential")
     kafka = ApacheKafka(folder, _ALIKE | _NO_EXPIRY | _NO_LINGERING, node_id=NODE)
-    with kafka.killed_at_exit(), running_node(pipit, folder, {"groups.initial_rebalance_delay": "0s"}) as node:
+    with kafka.killed_at_exit(), running_node(pipit, folder, {"groups.initial_rebalance_delay": "0s", "groups.leave_delay": "0s"}) as node:
         kafka.start()
         yield kafka.address, node.address
 
