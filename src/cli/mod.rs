@@ -12,6 +12,7 @@ mod options;
 mod produce;
 mod serve;
 mod settings;
+mod tls;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -35,6 +36,7 @@ enum Command {
     Produce(produce::Args),
     Consume(consume::Args),
     Cluster(cluster::Args),
+    Tls(tls::Args),
     Inspect(inspect::Args),
     Config(config::Args),
     Doctor(doctor::Args),
@@ -50,6 +52,7 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::run(&args),
         Command::Secret => serve::print_secret(),
         Command::Cluster(args) => cluster::run(args),
+        Command::Tls(args) => tls::run(args),
         Command::Inspect(args) => inspect::run(&args),
         Command::Config(args) => config::run(args),
         Command::Doctor(args) => doctor::run(&args),

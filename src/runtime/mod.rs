@@ -14,6 +14,7 @@ mod peers;
 pub mod probes;
 pub mod service;
 mod signal;
+pub mod tls;
 mod workers;
 
 use std::net::SocketAddr;

@@ -10,3 +10,4 @@ pub mod pattern;
 pub mod peer;
 pub mod records;
 pub mod secret;
+pub mod x509;
