@@ -77,7 +77,7 @@ struct Consent {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let mut cluster = Cluster::connect(args.bootstrap.addresses)?;
+    let mut cluster = Cluster::connect(args.bootstrap)?;
     let (order, consent) = match args.command {
         Command::Status => {
             let status: Status = cluster.ask(&Question::Status)?;

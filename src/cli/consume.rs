@@ -71,7 +71,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
             "--from end would print nothing; add --follow to wait for more",
         ));
     }
-    let mut cluster = Cluster::connect(args.bootstrap.addresses)?;
+    let mut cluster = Cluster::connect(args.bootstrap)?;
     let topic = cluster.find_topic(&args.topic)?;
     let partition = args.partition.map(|index| topic.partition(index)).transpose()?;
     if args.follow {

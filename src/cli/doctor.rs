@@ -312,8 +312,9 @@ impl Report {
     fn members(&mut self, listen: SocketAddr, has_seeds: bool) {
         let ip = Some(listen.ip()).filter(|ip| !ip.is_unspecified());
         let host = ip.unwrap_or(Ipv4Addr::LOCALHOST.into()).to_string();
-        let asked = Cluster::connect(vec![Address { host, port: listen.port() }])
-            .and_then(|mut cluster| cluster.ask::<Status>(&Question::Status));
+        let asked =
+            Cluster::connect_with(vec![Address { host, port: listen.port() }], Default::default())
+                .and_then(|mut cluster| cluster.ask::<Status>(&Question::Status));
         let Ok(Status { controller, nodes, .. }) = asked else {
             let advice = "it may still wait to join its cluster; see `systemctl status pipit`";
             return self.add(

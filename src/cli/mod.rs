@@ -1,5 +1,6 @@
 //! The `pipit` command line. Each subcommand has a file with its `Args` and its `run`.
 
+mod acl;
 mod client;
 mod cluster;
 mod config;
@@ -9,10 +10,13 @@ mod failure;
 mod inspect;
 mod lines;
 mod options;
+mod password;
 mod produce;
 mod serve;
 mod settings;
+mod table;
 mod tls;
+mod user;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -36,6 +40,8 @@ enum Command {
     Produce(produce::Args),
     Consume(consume::Args),
     Cluster(cluster::Args),
+    User(user::Args),
+    Acl(acl::Args),
     Tls(tls::Args),
     Inspect(inspect::Args),
     Config(config::Args),
@@ -52,6 +58,8 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::run(&args),
         Command::Secret => serve::print_secret(),
         Command::Cluster(args) => cluster::run(args),
+        Command::User(args) => user::run(args),
+        Command::Acl(args) => acl::run(args),
         Command::Tls(args) => tls::run(args),
         Command::Inspect(args) => inspect::run(&args),
         Command::Config(args) => config::run(args),

@@ -1,9 +1,18 @@
 //! Flags and values that several commands share.
 
+use std::ffi::OsString;
 use std::net::Ipv6Addr;
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
-use super::client::Address;
+use futures_rustls::rustls::ClientConfig;
 
+use super::client::{Access, Address, Login, Mechanism};
+use super::{Failure, password};
+use crate::runtime::tls;
+
+const LOGGING_IN: &str = "Logging in";
 const DEFAULT_PORT: u16 = 9092;
 const MAX_TOPIC_NAME_BYTES: usize = 249;
 
@@ -21,6 +30,68 @@ pub struct Bootstrap {
         global = true,
     )]
     pub addresses: Vec<Address>,
+    #[command(flatten)]
+    pub credentials: Credentials,
+}
+
+// An empty value counts as none, so that a flag can undo a variable.
+#[derive(clap::Args)]
+pub struct Credentials {
+    /// Log in as this user. The password comes from a file, PIPIT_PASSWORD or the terminal
+    #[arg(long, env = "PIPIT_USER", value_name = "NAME", global = true, help_heading = LOGGING_IN)]
+    login: Option<String>,
+    /// Take the password from this file's first line
+    #[arg(long, env = "PIPIT_PASSWORD_FILE", value_name = "FILE", global = true, help_heading = LOGGING_IN)]
+    login_password_file: Option<OsString>,
+    /// [default: the first SCRAM that works]
+    #[arg(long, env = "PIPIT_MECHANISM", ignore_case = true, global = true, help_heading = LOGGING_IN)]
+    mechanism: Option<Mechanism>,
+    /// Use TLS, and trust this CA's certificate
+    #[arg(long, env = "PIPIT_CA", value_name = "FILE", global = true, help_heading = LOGGING_IN)]
+    ca: Option<OsString>,
+    /// Show this client certificate
+    #[arg(long, env = "PIPIT_CERTIFICATE", value_name = "FILE", global = true, help_heading = LOGGING_IN)]
+    certificate: Option<OsString>,
+    /// Its key, if that is in another file
+    #[arg(long, env = "PIPIT_KEY", value_name = "FILE", global = true, help_heading = LOGGING_IN)]
+    key: Option<OsString>,
+}
+
+fn path(value: &Option<OsString>) -> Option<&Path> {
+    value.as_ref().filter(|it| !it.is_empty()).map(Path::new)
+}
+
+impl Credentials {
+    pub fn access(&self) -> Result<Access, Failure> {
+        let tls = match path(&self.ca) {
+            Some(ca) => Some(self.tls_trusting(ca)?),
+            None if self.has_certificate() || path(&self.key).is_some() => {
+                return Err(Failure::usage("a client certificate needs TLS; give --ca too"));
+            }
+            None => None,
+        };
+        Ok(Access { tls, login: self.login()? })
+    }
+
+    pub fn has_certificate(&self) -> bool {
+        path(&self.certificate).is_some()
+    }
+
+    pub fn tls_trusting(&self, ca: &Path) -> Result<Arc<ClientConfig>, Failure> {
+        tls::client_config(ca, path(&self.certificate), path(&self.key)).map_err(Failure::usage)
+    }
+
+    pub fn login(&self) -> Result<Option<Login>, Failure> {
+        let Some(user) = self.login.clone().filter(|it| !it.is_empty()) else { return Ok(None) };
+        let given = std::env::var_os("PIPIT_PASSWORD").filter(|it| !it.is_empty());
+        let password = match (path(&self.login_password_file), given) {
+            (Some(file), _) => password::from_file(file)?,
+            (None, Some(password)) => password.into_vec(),
+            (None, None) => password::to_log_in(&user)?,
+        };
+        let mechanism = self.mechanism.map_or_else(OnceLock::new, OnceLock::from);
+        Ok(Some(Login { user, password, mechanism }))
+    }
 }
 
 fn address(text: &str) -> Result<Address, String> {

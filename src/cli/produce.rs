@@ -40,7 +40,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let mut cluster = Cluster::connect(args.bootstrap.addresses)?;
+    let mut cluster = Cluster::connect(args.bootstrap)?;
     let topic = cluster.create_or_find_topic(&args.topic)?;
     let partition = args.partition.map(|index| topic.partition(index)).transpose()?;
     let mut sender = Sender {

@@ -2,11 +2,13 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::connection::{Address, Connection, REPLY_TIMEOUT};
+use super::connection::{Access, Address, Connection, REPLY_TIMEOUT};
 use super::retry::{Patience, Setback};
-use crate::cli::{Failure, counted};
+use crate::cli::options::Bootstrap;
+use crate::cli::{Exit, Failure, counted};
 use crate::wire::kafka::{
     ErrorCode, MetadataRequest, MetadataRequestTopic, MetadataResponseTopic, Request, Uuid,
 };
@@ -70,22 +72,29 @@ pub struct Cluster {
     /// Whom to ask about the cluster. One that fails goes to the back.
     contacts: VecDeque<Address>,
     bootstrap: Vec<Address>,
+    access: Arc<Access>,
     brokers: BTreeMap<i32, Address>,
     connections: BTreeMap<Address, Connection>,
     pub(super) patience_limit: Duration,
 }
 
 impl Cluster {
-    pub fn connect(bootstrap: Vec<Address>) -> Result<Self, Failure> {
+    pub fn connect(flags: Bootstrap) -> Result<Self, Failure> {
+        Self::connect_with(flags.addresses, flags.credentials.access()?)
+    }
+
+    pub fn connect_with(bootstrap: Vec<Address>, access: Access) -> Result<Self, Failure> {
         let mut cluster = Self {
             contacts: bootstrap.iter().cloned().collect(),
             bootstrap,
+            access: Arc::new(access),
             brokers: BTreeMap::new(),
             connections: BTreeMap::new(),
             patience_limit: FAILOVER_PATIENCE,
         };
         Patience::new(STARTUP_PATIENCE).retry(|| cluster.any_broker().map(drop)).map_err(|it| {
-            it.and("start one with `pipit serve`, or name another with --bootstrap")
+            let way_out = "start one with `pipit serve`, or name another with --bootstrap";
+            if it.exit == Exit::Unreachable { it.and(way_out) } else { it }
         })?;
         Ok(cluster)
     }
@@ -95,6 +104,7 @@ impl Cluster {
         Self {
             contacts: self.contacts.clone(),
             bootstrap: self.bootstrap.clone(),
+            access: self.access.clone(),
             brokers: self.brokers.clone(),
             connections: BTreeMap::new(),
             patience_limit: self.patience_limit,
@@ -116,7 +126,7 @@ impl Cluster {
         }
         Ok(match self.connections.entry(address.clone()) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(Connection::open(address)?),
+            Entry::Vacant(place) => place.insert(Connection::open(address, &self.access)?),
         })
     }
 
@@ -131,6 +141,8 @@ impl Cluster {
             let address = self.contacts[0].clone();
             match self.connection(&address) {
                 Ok(_) => return Ok(address),
+                // A refusal says more than a broker that is down.
+                Err(setback @ Setback::Final(_)) => first_setback = Some(setback),
                 Err(setback) => first_setback = first_setback.or(Some(setback)),
             }
             self.contacts.rotate_left(1);

@@ -8,14 +8,15 @@ use super::Cluster;
 use super::connection::Address;
 use super::retry::{Patience, Setback};
 use crate::cli::Failure;
+use crate::cli::table::harmless;
 use crate::wire::kafka::{ErrorCode, ManageRequest, MetadataRequest};
 use crate::wire::manage::Question;
 
 /// Long enough for a node to find a controller, or to be sure that there is none.
-const ELECTION: Duration = Duration::from_secs(4);
+pub(super) const ELECTION: Duration = Duration::from_secs(4);
 
 impl Cluster {
-    fn try_asking<T: DeserializeOwned>(&mut self, question: &Question) -> Result<T, Setback> {
+    pub fn try_asking<T: DeserializeOwned>(&mut self, question: &Question) -> Result<T, Setback> {
         let question = &serde_json::to_vec(question).unwrap_or_default();
         let response = self.ask_any(&ManageRequest { question })?;
         let failed = |message: &str| Setback::Final(Failure::failed(message));
@@ -23,7 +24,10 @@ impl Cluster {
         match response.error_code {
             ErrorCode::NONE => {}
             ErrorCode::NOT_CONTROLLER => return Err(Setback::Passing(Failure::failed(message))),
-            _ => return Err(failed(&message)),
+            code @ ErrorCode::CLUSTER_AUTHORIZATION_FAILED => {
+                return Err(Setback::refused("manage the cluster", code, None));
+            }
+            _ => return Err(failed(&harmless(&message))),
         }
         serde_json::from_slice(response.answer)
             .map_err(|_| failed("the broker's answer cannot be read; use the pipit that it runs"))

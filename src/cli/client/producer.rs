@@ -312,7 +312,13 @@ fn identify(cluster: &mut Cluster) -> Result<(i64, i16), Failure> {
     let request = InitProducerIdRequest { transaction_timeout_ms: i32::MAX, ..Default::default() };
     cluster.patience().retry(|| {
         let response = cluster.ask_any(&request)?;
-        Setback::unless_ok("get a producer id", response.error_code)?;
+        match response.error_code {
+            // Leave to write to any topic would have been enough.
+            ErrorCode::CLUSTER_AUTHORIZATION_FAILED => {
+                Setback::unless_ok("write", ErrorCode::TOPIC_AUTHORIZATION_FAILED)
+            }
+            code => Setback::unless_ok("get a producer id", code),
+        }?;
         Ok((response.producer_id, response.producer_epoch))
     })
 }

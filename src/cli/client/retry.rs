@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
+use crate::cli::table::harmless;
 use crate::cli::{Failure, say};
 use crate::wire::kafka::ErrorCode;
 
@@ -20,8 +21,8 @@ pub enum Setback {
 impl Setback {
     /// A broker's refusal of `action`, with the broker's own words if it gave any.
     pub fn refused(action: impl Display, code: ErrorCode, detail: Option<&str>) -> Self {
-        let failure = Failure::failed(match detail.or(advice(code)) {
-            Some(detail) => format!("cannot {action}: {detail} ({code})"),
+        let failure = Failure::failed(match denial(code).or(detail).or(advice(code)) {
+            Some(detail) => format!("cannot {action}: {} ({code})", harmless(detail)),
             None => format!("cannot {action}: the broker answers {code}; see its log"),
         });
         if code.is_retriable() { Self::Passing(failure) } else { Self::Final(failure) }
@@ -35,6 +36,23 @@ impl Setback {
         let (Self::Passing(failure) | Self::Final(failure)) = self;
         failure
     }
+}
+
+fn denial(code: ErrorCode) -> Option<&'static str> {
+    Some(match code {
+        ErrorCode::TOPIC_AUTHORIZATION_FAILED => {
+            "this user is not allowed to; an administrator can change that with `pipit acl allow \
+             --topic`, giving read, write, or create for a new topic"
+        }
+        ErrorCode::GROUP_AUTHORIZATION_FAILED => {
+            "this user is not allowed to; an administrator can change that with `pipit acl allow \
+             read --group`"
+        }
+        ErrorCode::CLUSTER_AUTHORIZATION_FAILED => {
+            "this user is not allowed to; name an administrator with --login"
+        }
+        _ => return None,
+    })
 }
 
 fn advice(code: ErrorCode) -> Option<&'static str> {
