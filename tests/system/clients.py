@@ -3,8 +3,11 @@
 import subprocess
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 from rig.paths import BUILT_CLIENTS, KAFKA_CLASSPATH, ROOT
+from rig.sasl import Login
 from rig.waiting import PATIENCE_SECONDS
 from system.records import Record, from_text, to_text
 
@@ -15,6 +18,24 @@ ACKS = ("0", "1", "all")
 _JAVA = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", f"{KAFKA_CLASSPATH}:{BUILT_CLIENTS}/java"]
 # Kafka's scripts send the log to stderr; by default it would mix with the records.
 _JAVA += [f"-Dlog4j2.configurationFile={ROOT}/tests/clients/java/log4j2.properties"]
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One way to connect. `identity` is a certificate and its key."""
+
+    name: str
+    bootstrap: str
+    login: Login | None = None
+    ca: Path | None = None
+    identity: tuple[Path, Path] | None = None
+
+    def fields(self) -> list[str]:
+        login = (self.login.mechanism, self.login.name, self.login.password) if self.login else ("", "", "")
+        return [self.name, self.bootstrap, *map(str, (self.ca or "", *(self.identity or ("", "")))), *login]
+
+    def line(self) -> bytes:
+        return "\t".join(self.fields()).encode() + b"\n"
 
 
 class Client:
@@ -28,6 +49,14 @@ class Client:
 
     def consume(self, bootstrap: str, topic: str, group: str, count: int) -> list[Record]:
         return from_text(self._run(self._consume_arguments(bootstrap, topic, group, str(count)), b""))
+
+    def visit(self, topic: str, visits: Sequence[Visit]) -> dict[str, str]:
+        """By the name of each visit, `ok` or the client's error."""
+        output = self._run(["visit", topic], b"".join(visit.line() for visit in visits))
+        return dict(line.split("\t", 1) for line in output.decode().splitlines())
+
+    def stay(self, topic: str, visit: Visit) -> int:
+        return int(self._run(["stay", topic], visit.line()))
 
     def _produce_arguments(self, bootstrap: str, topic: str, codec: str, acks: str) -> list[str]:
         return ["produce", bootstrap, topic, codec, acks]
@@ -45,6 +74,21 @@ def _unless_default(value: str, *flags: str) -> Sequence[str]:
 
 
 class Kcat(Client):
+    def visit(self, topic: str, visits: Sequence[Visit]) -> dict[str, str]:
+        return {visit.name: self._write_and_read(topic, visit) for visit in visits}
+
+    def _write_and_read(self, topic: str, visit: Visit) -> str:
+        names = ("ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "sasl.mechanism", "sasl.username", "sasl.password")
+        settings = dict(zip(names, visit.fields()[2:], strict=True))
+        settings["security.protocol"] = ("sasl_" if visit.login else "") + ("ssl" if visit.ca else "plaintext")
+        settings["ssl.endpoint.identification.algorithm"] = "https"
+        common = ["-b", visit.bootstrap, "-t", topic, *(f"-X{name}={value}" for name, value in settings.items() if value)]
+        written = subprocess.run(["kcat", "-P", *common], input=visit.name, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+        if written.returncode:
+            return written.stderr
+        last = self._run(["-C", *common, "-Xfetch.wait.max.ms=50", "-o", "-1", "-c", "1"], b"").decode().strip()
+        return "ok" if last == visit.name else f"read {last}"
+
     def _produce_arguments(self, bootstrap: str, topic: str, codec: str, acks: str) -> list[str]:
         options = [*_unless_default(codec, "-z", codec), *_unless_default(acks, "-X", f"acks={acks}")]
         return ["-P", "-b", bootstrap, "-t", topic, "-K", "\t", *options]

@@ -1,6 +1,7 @@
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.io.BufferedReader;
+import java.io.IOException;
 import java.io.InputStreamReader;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -20,10 +21,12 @@ import org.apache.kafka.common.serialization.StringSerializer;
 public final class Client {
     private Client() {}
 
-    public static void main(String[] args) throws ExecutionException, InterruptedException {
+    public static void main(String[] args) throws ExecutionException, InterruptedException, IOException {
         switch (args[0]) {
             case "produce" -> produce(args[1], args[2], args[3], args[4]);
             case "consume" -> consume(args[1], args[2], args[3], Integer.parseInt(args[4]));
+            case "visit" -> Visit.makeEach(args[1]);
+            case "stay" -> Visit.readAll().get(0).stay(args[1]);
             default -> throw new IllegalArgumentException("unknown command " + args[0]);
         }
     }

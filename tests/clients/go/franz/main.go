@@ -4,8 +4,11 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"clients/program"
 )
@@ -60,4 +63,37 @@ func consume(bootstrap, topic, group string, count int) error {
 	return client.CommitUncommittedOffsets(context.Background())
 }
 
-func main() { program.Main(produce, consume) }
+func visit(topic string, visit program.Visit) error {
+	options := []kgo.Opt{kgo.SeedBrokers(visit.Bootstrap), kgo.ConsumeTopics(topic), kgo.DialTLSConfig(visit.TLS)}
+	switch login := (scram.Auth{User: visit.User, Pass: visit.Password}); visit.Mechanism {
+	case "PLAIN":
+		options = append(options, kgo.SASL(plain.Auth{User: visit.User, Pass: visit.Password}.AsMechanism()))
+	case "SCRAM-SHA-256":
+		options = append(options, kgo.SASL(login.AsSha256Mechanism()))
+	case "SCRAM-SHA-512":
+		options = append(options, kgo.SASL(login.AsSha512Mechanism()))
+	}
+	client, err := kgo.NewClient(options...)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+
+	// Producing would retry a refused login for ever.
+	ctx := context.Background()
+	if err := client.Ping(ctx); err != nil {
+		return err
+	}
+	if err := client.ProduceSync(ctx, &kgo.Record{Topic: topic, Value: []byte(visit.Name)}).FirstErr(); err != nil {
+		return err
+	}
+	for {
+		fetches := client.PollFetches(ctx)
+		found := slices.ContainsFunc(fetches.Records(), func(record *kgo.Record) bool { return string(record.Value) == visit.Name })
+		if err := fetches.Err(); err != nil || found {
+			return err
+		}
+	}
+}
+
+func main() { program.Main(produce, consume, visit) }

@@ -6,8 +6,11 @@ import (
 	"fmt"
 	"os"
 	"sync/atomic"
+	"time"
 
 	"github.com/IBM/sarama"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"clients/program"
 )
@@ -84,4 +87,72 @@ func consume(bootstrap, topic, group string, count int) error {
 	return consumer.Close()
 }
 
-func main() { program.Main(produce, consume) }
+// scramClient lends franz-go's SCRAM to sarama, which has none of its own.
+type scramClient struct {
+	mechanism string
+	session   sasl.Session
+	first     []byte
+	done      bool
+}
+
+func (c *scramClient) Begin(user, password, _ string) (err error) {
+	login := scram.Auth{User: user, Pass: password}
+	mechanism := login.AsSha256Mechanism()
+	if c.mechanism == sarama.SASLTypeSCRAMSHA512 {
+		mechanism = login.AsSha512Mechanism()
+	}
+	c.session, c.first, err = mechanism.Authenticate(context.Background(), "")
+	return err
+}
+
+func (c *scramClient) Step(challenge string) (string, error) {
+	if challenge == "" {
+		return string(c.first), nil
+	}
+	done, response, err := c.session.Challenge([]byte(challenge))
+	c.done = done
+	return string(response), err
+}
+
+func (c *scramClient) Done() bool { return c.done }
+
+func visit(topic string, visit program.Visit) error {
+	config := sarama.NewConfig()
+	config.Producer.Return.Successes = true
+	config.Consumer.MaxWaitTime = 100 * time.Millisecond
+	config.Metadata.Retry.Max = 0
+	config.Net.TLS.Enable, config.Net.TLS.Config = visit.TLS != nil, visit.TLS
+	login := &config.Net.SASL
+	login.Enable, login.Mechanism = visit.Mechanism != "", sarama.SASLMechanism(visit.Mechanism)
+	login.User, login.Password = visit.User, visit.Password
+	login.SCRAMClientGeneratorFunc = func() sarama.SCRAMClient { return &scramClient{mechanism: visit.Mechanism} }
+	client, err := sarama.NewClient([]string{visit.Bootstrap}, config)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+
+	producer, err := sarama.NewSyncProducerFromClient(client)
+	if err != nil {
+		return err
+	}
+	defer producer.Close()
+	partition, offset, err := producer.SendMessage(&sarama.ProducerMessage{Topic: topic, Value: sarama.StringEncoder(visit.Name)})
+	if err != nil {
+		return err
+	}
+	consumer, err := sarama.NewConsumerFromClient(client)
+	if err != nil {
+		return err
+	}
+	reader, err := consumer.ConsumePartition(topic, partition, offset)
+	if err != nil {
+		return err
+	}
+	if value := string((<-reader.Messages()).Value); value != visit.Name {
+		return fmt.Errorf("read %q", value)
+	}
+	return reader.Close()
+}
+
+func main() { program.Main(produce, consume, visit) }
