@@ -1,9 +1,11 @@
-//! Whether this node may answer for a partition, and with which error if not.
+//! Whether this node may answer a client for a partition, and with which error if not.
 
 use super::Broker;
+use crate::auth::{Resource, Rights};
 use crate::cluster::{Image, Topic};
 use crate::replica::Leader;
 use crate::store::Log;
+use crate::wire::access::Operation;
 use crate::wire::ids::{LogId, TopicId};
 use crate::wire::kafka::{ErrorCode, LeaderIdAndEpoch, ReplyTo, Uuid};
 
@@ -22,6 +24,18 @@ pub fn find_topic<'a>(
     }
 }
 
+/// The same for a client, which without the right does not learn whether a name is in use.
+pub fn find_allowed<'a>(
+    image: &'a Image,
+    (rights, operation): (&Rights, Operation),
+    name: &str,
+    id: Option<Uuid>,
+) -> Result<(TopicId, &'a Topic), ErrorCode> {
+    let found = find_topic(image, name, id);
+    rights.check(operation, Resource::Topic(if id.is_some() { &found?.1.name } else { name }))?;
+    found
+}
+
 /// A partition that may be read here.
 pub struct Readable<'a> {
     pub log: &'a Log,
@@ -34,6 +48,16 @@ impl Broker {
     pub(super) fn log_named(&self, name: &str, partition: i32) -> Result<LogId, ErrorCode> {
         let image = self.cluster.image().ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
         find_topic(image, name, None).map(|(topic, _)| LogId { topic, partition })
+    }
+
+    pub(super) fn log_allowed(
+        &self,
+        (rights, operation): (&Rights, Operation),
+        name: &str,
+        partition: i32,
+    ) -> Result<LogId, ErrorCode> {
+        rights.check(operation, Resource::Topic(name))?;
+        self.log_named(name, partition)
     }
 
     /// With no controller in reach nobody can be elected, so any replica serves what it knows to

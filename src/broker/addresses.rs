@@ -1,6 +1,8 @@
-//! The address at which each broker is advertised: one on the network that the client came from.
+//! The address at which each broker is advertised: that of its listener with the same name as the
+//! one that the client came to, on the network that it came from.
 
 use super::Broker;
+use super::connections::Connection;
 use crate::wire::ids::NodeId;
 use crate::wire::kafka::{NodeEndpoint, ReplyTo};
 
@@ -24,16 +26,20 @@ impl Addresses {
 impl Broker {
     pub(super) fn address_of(&self, to: ReplyTo, node: NodeId) -> Option<(String, i32)> {
         let (me, image) = self.cluster.view()?;
-        let local = self.connections.get(to.connection)?.local;
+        let Connection { local, session, .. } = self.connections.get(to.connection)?;
+        let listener = &self.cluster.endpoints().clients.get(session.door)?.name;
         let endpoints = if node == me {
             self.cluster.endpoints()
         } else {
             &image.members.get(&node)?.endpoints
         };
-        let (host, port) = match &endpoints.advertised {
+        let endpoint = endpoints.clients.iter().find(|it| it.name == *listener)?;
+        let (host, port) = match &endpoint.advertised {
             Some(advertised) => advertised.clone(),
             None if node == me => (local.ip().to_string(), local.port()),
-            None => (endpoints.kafka.address_near(local.ip())?.to_string(), endpoints.kafka.port),
+            None => {
+                (endpoint.listener.address_near(local.ip())?.to_string(), endpoint.listener.port)
+            }
         };
         Some((host, port.into()))
     }

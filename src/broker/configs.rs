@@ -3,9 +3,11 @@
 
 use std::collections::BTreeSet;
 
-use super::topics::{change_timeout, refuse_repeats, verdict};
+use super::topics::{ADMIN_TIMEOUT, invalid_request, refuse_repeats, verdict};
 use super::{Broker, BrokerSettings};
+use crate::auth::{Resource, Rights};
 use crate::cluster::{SETTINGS, Setting, TopicSettings, check_name, default_min_in_sync};
+use crate::wire::access::Operation;
 use crate::wire::kafka::*;
 use crate::wire::peer::{self, Edit, Outcome, Refusal};
 
@@ -22,8 +24,8 @@ const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 
-/// Each takes about 4 KiB while the reply is made.
-pub const DESCRIBED_MAX: usize = 4000;
+/// While the reply is made, a topic's settings take as much as this many elements of a request.
+const ELEMENTS_PER_DESCRIPTION: usize = 25;
 
 /// A broker's settings that are a topic's defaults.
 const TOPIC_DEFAULTS: [(&str, &str); 7] = [
@@ -39,8 +41,13 @@ const TOPIC_DEFAULTS: [(&str, &str); 7] = [
 /// A setting's name, Kafka's number for its type, and its value.
 type Shown = (&'static str, i8, Option<String>);
 
-fn invalid_request<T>(message: impl Into<String>) -> Result<T, Refusal> {
-    Err(Refusal::new(ErrorCode::INVALID_REQUEST, message))
+fn require(rights: &Rights, operation: Operation, kind: i8, name: &str) -> Result<(), Refusal> {
+    let resource = match kind {
+        TOPIC => Resource::Topic(name),
+        GROUP => Resource::Group(name),
+        _ => Resource::Cluster,
+    };
+    rights.require(operation, resource)
 }
 
 fn no_such_kind<T>() -> Result<T, Refusal> {
@@ -53,6 +60,11 @@ fn shown(settings: &BrokerSettings) -> Vec<Shown> {
     let (groups, ms) = (&settings.groups, |it: std::time::Duration| it.as_millis().to_string());
     let own = [
         ("auto.create.topics.enable", switch, settings.auto_create.to_string()),
+        (
+            "connections.max.reauth.ms",
+            5,
+            ms(settings.auth.reauthenticate_after.unwrap_or_default()),
+        ),
         ("delete.topic.enable", switch, "true".to_owned()),
         ("group.consumer.heartbeat.interval.ms", int, ms(groups.consumer_heartbeat_interval)),
         ("group.consumer.session.timeout.ms", int, ms(groups.consumer_session_timeout)),
@@ -166,9 +178,14 @@ impl Defaults {
 }
 
 impl Broker {
+    pub(super) fn described_max(&self) -> usize {
+        self.settings.limits.request_elements / ELEMENTS_PER_DESCRIPTION
+    }
+
     pub(super) fn describe_configs(&mut self, to: ReplyTo, request: &DescribeConfigsRequest<'_>) {
         let Some((me, image)) = self.cluster.view() else { return };
-        let defaults = Defaults::of(&self.settings);
+        let (defaults, rights, most) =
+            (Defaults::of(&self.settings), self.rights(to), self.described_max());
         let mut mine = self.settings.clone();
         mine.cluster.node_id = Some(me);
         let (mine, usual) = (shown(&mine), shown(&BrokerSettings::default()));
@@ -184,9 +201,9 @@ impl Broker {
             })
         };
         let describe = |place: usize, kind: i8, name: &str| match kind {
-            _ if place >= DESCRIBED_MAX => Err(Refusal::new(
+            _ if place >= most => Err(Refusal::new(
                 ErrorCode::POLICY_VIOLATION,
-                format!("ask for the settings of at most {DESCRIBED_MAX} topics at once"),
+                format!("ask for the settings of at most {most} topics at once"),
             )),
             TOPIC => {
                 check_name(name)?;
@@ -209,7 +226,9 @@ impl Broker {
             let DescribeConfigsResource { resource_type, resource_name, .. } = *asked;
             let mut result =
                 DescribeConfigsResult { resource_type, resource_name, ..Default::default() };
-            match describe(place, resource_type, resource_name) {
+            let allowed =
+                require(&rights, Operation::DescribeConfigs, resource_type, resource_name);
+            match allowed.and_then(|()| describe(place, resource_type, resource_name)) {
                 Ok(configs) => result.configs = configs,
                 Err(Refusal { code, message }) => {
                     (result.error_code, result.error_message) =
@@ -238,9 +257,11 @@ impl Broker {
     ) {
         let once =
             refuse_repeats(request.resources.iter().map(|it| (it.resource_type, it.resource_name)));
+        let rights = self.rights(to);
         let items = request.resources.iter().map(|resource| {
             let (name, changes) = (resource.resource_name, &resource.configs);
             once(&(resource.resource_type, name))?;
+            require(&rights, Operation::AlterConfigs, resource.resource_type, name)?;
             match resource.resource_type {
                 TOPIC => {
                     let edits = edits(changes)?;
@@ -260,7 +281,7 @@ impl Broker {
                 _ => no_such_kind(),
             }
         });
-        self.call_controller_if(api, to, body, items.collect(), change_timeout(30_000));
+        self.call_controller_if(api, to, body, items.collect(), ADMIN_TIMEOUT);
     }
 
     pub(super) fn answer_alter_configs(

@@ -6,32 +6,45 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::{IpAddr, SocketAddr};
 
+use super::budget::{Budget, Use};
 use super::strays::Strays;
+use crate::auth::{Payer, Session};
 use crate::store::{Buffer, Pool};
-use crate::wire::kafka::{ReplyTo, RequestHeader, Response};
+use crate::wire::kafka::{ReplyTo, Response};
 
 /// librdkafka sends one request for each partition, and has no useful limit of its own.
 const IN_FLIGHT_MAX: usize = 256;
 
 pub enum ClientOutput {
-    /// A whole frame, with its length.
+    /// A whole frame, with its length. `client_sent` must hear when it has left.
     Reply(u64, Buffer),
-    /// The request that was told to wait may be offered again.
+    /// The request that was told to wait may be offered again, or the room for it is there.
     Resume(u64),
-    /// After the replies so far.
+    /// After as much of the replies so far as the socket takes at once.
     Close(u64),
 }
 
 pub struct Connection {
     pub local: SocketAddr,
     pub remote: IpAddr,
+    pub session: Session,
+    /// Of its latest produce and its latest fetch, if they had quotas.
+    pub payers: [Option<Box<Payer>>; 2],
     strays: Strays,
-    /// From the oldest unanswered request on. An empty buffer stands for no reply.
-    slots: VecDeque<Option<Buffer>>,
+    /// From the oldest unanswered request on.
+    slots: VecDeque<Slot>,
     first_slot: u64,
     /// The slot that must be answered or released before the next request is taken.
     blocker: Option<u64>,
     is_waiting: bool,
+}
+
+#[derive(Default)]
+struct Slot {
+    /// An empty buffer stands for no reply.
+    reply: Option<Buffer>,
+    /// What the request holds until it is answered.
+    work_bytes: usize,
 }
 
 pub struct Connections {
@@ -40,6 +53,10 @@ pub struct Connections {
     /// Told to wait for a reason that is the node's and not their own.
     held_back: BTreeSet<u64>,
     pool: Pool,
+    pub budget: Budget,
+    /// The request in hand, if it can be served again. It is taken back, and this is cleared, if
+    /// there is no room for its reply.
+    pub repeatable: Option<ReplyTo>,
     pub outputs: Vec<ClientOutput>,
 }
 
@@ -50,21 +67,32 @@ impl Connection {
 }
 
 impl Connections {
-    pub fn new(pool: Pool) -> Self {
+    pub fn new(pool: Pool, budget: Budget) -> Self {
         Self {
             open: BTreeMap::new(),
             next_id: 0,
             held_back: BTreeSet::new(),
             pool,
+            budget,
+            repeatable: None,
             outputs: Vec::new(),
         }
     }
 
-    pub fn add(&mut self, local: SocketAddr, remote: IpAddr) -> u64 {
+    pub fn add(
+        &mut self,
+        local: SocketAddr,
+        remote: IpAddr,
+        session: Session,
+        has_tls: bool,
+    ) -> u64 {
         self.next_id += 1;
+        self.budget.open(self.next_id, remote, has_tls);
         let connection = Connection {
             local,
             remote,
+            session,
+            payers: [None, None],
             strays: Strays::default(),
             slots: VecDeque::new(),
             first_slot: 0,
@@ -79,12 +107,21 @@ impl Connections {
         self.open.get(&id)
     }
 
+    pub fn get_mut(&mut self, id: u64) -> Option<&mut Connection> {
+        self.open.get_mut(&id)
+    }
+
+    pub fn make_known(&mut self, id: u64) {
+        self.budget.account(id).into_iter().for_each(|account| account.is_known = true);
+    }
+
     pub fn strays(&mut self, id: u64) -> Option<&mut Strays> {
         self.open.get_mut(&id).map(|connection| &mut connection.strays)
     }
 
     pub fn close(&mut self, id: u64) {
         self.held_back.remove(&id);
+        self.budget.close(id);
         if self.open.remove(&id).is_some() {
             self.outputs.push(ClientOutput::Close(id));
         }
@@ -97,19 +134,15 @@ impl Connections {
     }
 
     /// Gives a request its place, or notes that the connection wants to hear when there is one.
-    pub fn admit(&mut self, id: u64, header: &RequestHeader<'_>) -> Option<ReplyTo> {
+    pub fn admit(&mut self, id: u64, correlation_id: i32, version: i16) -> Option<ReplyTo> {
         let connection = self.open.get_mut(&id)?;
         connection.is_waiting = !connection.is_ready();
         (!connection.is_waiting).then(|| {
             let slot = connection.first_slot + connection.slots.len() as u64;
-            connection.slots.push_back(None);
+            connection.slots.push_back(Slot::default());
+            self.budget.request_came(id);
             connection.blocker = Some(slot);
-            ReplyTo {
-                connection: id,
-                slot,
-                correlation_id: header.correlation_id,
-                version: header.version,
-            }
+            ReplyTo { connection: id, slot, correlation_id, version }
         })
     }
 
@@ -121,6 +154,7 @@ impl Connections {
 
     /// The same, for a request that also waits for `resume` or `resume_later`.
     pub fn take_back(&mut self, to: ReplyTo) {
+        self.set_work(to, 0);
         if let Some(connection) = self.open.get_mut(&to.connection) {
             connection.slots.pop_back();
             connection.blocker = None;
@@ -128,18 +162,34 @@ impl Connections {
     }
 
     pub fn resume_later(&mut self, ids: impl IntoIterator<Item = u64>) {
-        self.held_back.extend(ids.into_iter().filter(|id| self.open.contains_key(id)));
+        for id in ids.into_iter().filter(|id| self.open.contains_key(id)) {
+            self.held_back.insert(id);
+            self.budget.account(id).into_iter().for_each(|account| account.is_held_back = true);
+        }
     }
 
-    /// At once, and in this order.
-    pub fn resume(&mut self, ids: Vec<u64>) {
+    pub fn resume(&mut self, ids: impl IntoIterator<Item = u64>) {
         let open = ids.into_iter().filter(|id| self.open.contains_key(id));
         self.outputs.extend(open.map(ClientOutput::Resume));
     }
 
     pub fn resume_all(&mut self) {
-        self.outputs
-            .extend(std::mem::take(&mut self.held_back).into_iter().map(ClientOutput::Resume));
+        let held_back = std::mem::take(&mut self.held_back);
+        self.resume(held_back);
+    }
+
+    fn slot(&mut self, to: ReplyTo) -> Option<&mut Slot> {
+        let connection = self.open.get_mut(&to.connection)?;
+        connection.slots.get_mut(to.slot.checked_sub(connection.first_slot)?.try_into().ok()?)
+    }
+
+    /// Counts what a request holds from now until it is answered.
+    pub fn set_work(&mut self, to: ReplyTo, bytes: usize) {
+        if let Some(slot) = self.slot(to) {
+            let before = std::mem::replace(&mut slot.work_bytes, bytes);
+            self.budget.remove(to.connection, Use::Work, before);
+            self.budget.add(to.connection, Use::Work, bytes);
+        }
     }
 
     /// Lets later requests start before this one is answered.
@@ -161,15 +211,23 @@ impl Connections {
     }
 
     pub fn reply_buffer(&mut self, to: ReplyTo, frame: Buffer) {
-        let Some(connection) = self.open.get_mut(&to.connection) else { return };
-        let index = to
-            .slot
-            .checked_sub(connection.first_slot)
-            .and_then(|index| usize::try_from(index).ok());
-        if let Some(slot) = index.and_then(|index| connection.slots.get_mut(index)) {
-            *slot = Some(frame);
+        let (id, bytes) = (to.connection, frame.len());
+        self.set_work(to, 0);
+        if self.repeatable == Some(to) && !self.budget.reserve(id, Use::Reply, bytes) {
+            self.repeatable = None;
+            return self.take_back(to);
         }
-        while let Some(Some(frame)) = connection.slots.pop_front_if(|slot| slot.is_some()) {
+        let Some(slot) = self.slot(to) else { return };
+        slot.reply = Some(frame);
+        let Some(connection) = self.open.get_mut(&id) else { return };
+        self.budget.add(id, Use::Unsent, bytes);
+        if connection.blocker == Some(to.slot) {
+            self.budget.stop_waiting(id, Use::Reply);
+            self.budget.set(id, Use::Reply, 0);
+        }
+        while let Some(Slot { reply: Some(frame), .. }) =
+            connection.slots.pop_front_if(|it| it.reply.is_some())
+        {
             connection.first_slot += 1;
             if !frame.is_empty() {
                 self.outputs.push(ClientOutput::Reply(to.connection, frame));

@@ -9,9 +9,11 @@ use super::errands::Purpose;
 use super::loading::Kind;
 use super::metadata::AUTO_CREATE_TIMEOUT;
 use super::{Broker, Offer};
+use crate::auth::{Resource, Rights};
 use crate::cluster::Image;
 use crate::group::{self, Groups, WriteId};
 use crate::txn::{self, Transactions};
+use crate::wire::access::Operation;
 use crate::wire::batch::Batch;
 use crate::wire::ids::{LogId, TopicId};
 use crate::wire::kafka::*;
@@ -43,6 +45,16 @@ fn kind_of(request: &FindCoordinatorRequest<'_>) -> Option<Kind> {
     [Kind::Groups, Kind::Transactions].get(usize::try_from(request.key_type).ok()?).copied()
 }
 
+fn keys_of<'r, 'a>(request: &'r FindCoordinatorRequest<'a>, version: i16) -> &'r [&'a str] {
+    if version < 4 { std::slice::from_ref(&request.key) } else { &request.coordinator_keys }
+}
+
+fn may_find(rights: &Rights, kind: Kind, key: &str) -> Result<(), ErrorCode> {
+    let resource =
+        if kind == Kind::Groups { Resource::Group(key) } else { Resource::Transaction(key) };
+    rights.check(Operation::Describe, resource)
+}
+
 impl Broker {
     pub(super) fn find_coordinator(
         &mut self,
@@ -50,8 +62,11 @@ impl Broker {
         request: &FindCoordinatorRequest<'_>,
         body: &[u8],
     ) {
-        let missing = kind_of(request).filter(|kind| {
-            self.log_named(kind.topic(), 0).is_err() && self.cluster.controller_node().is_some()
+        let (keys, rights) = (keys_of(request, to.version), self.rights(to));
+        let missing = kind_of(request).filter(|&kind| {
+            self.log_named(kind.topic(), 0).is_err()
+                && self.cluster.controller_node().is_some()
+                && keys.iter().any(|key| may_find(&rights, kind, key).is_ok())
         });
         let creation = missing.map(|kind| Ok(self.default_topic(kind.topic())));
         self.call_controller(
@@ -74,9 +89,10 @@ impl Broker {
         to: ReplyTo,
         request: &FindCoordinatorRequest<'_>,
     ) {
-        let keys = if to.version < 4 { &[request.key][..] } else { &request.coordinator_keys };
-        let locate = |key: &&str| {
-            let log = self.log_of(kind_of(request)?, key)?;
+        let (keys, rights) = (keys_of(request, to.version), self.rights(to));
+        let denial = |key| may_find(&rights, kind_of(request)?, key).err();
+        let locate = |&key| {
+            let log = self.log_of(kind_of(request)?, key).filter(|_| denial(key).is_none())?;
             let node = self.serving_node(log, self.cluster.image()?.partition(log)?)?;
             Some((node.0, self.address_of(to, node)?))
         };
@@ -90,6 +106,9 @@ impl Broker {
                 FoundCoordinator { key, node_id, host, port, ..Default::default() }
             }
             None => {
+                let (error_code, message) = denial(key).map_or((error_code, message), |code| {
+                    (code, "no ACL allows this user describe on it")
+                });
                 let error_message = Some(message.into());
                 FoundCoordinator { key, node_id: -1, host: "", port: -1, error_code, error_message }
             }
@@ -119,6 +138,7 @@ impl Broker {
     ) -> Option<T> {
         self.review_sureness();
         let mut context = group::Context {
+            rights: self.rights(to),
             clock: self.clock,
             rng: &mut self.rng,
             topics: self.cluster.image()?,
@@ -150,6 +170,9 @@ impl Broker {
                 transactions.handle(context, header, body, to)
             }
         });
+        if self.connections.repeatable.is_some() {
+            self.take_transaction_outputs();
+        }
         handled.unwrap_or(Ok(()))
     }
 
@@ -163,13 +186,17 @@ impl Broker {
             producer: (request.producer_id, request.producer_epoch),
             adds: to.version >= FIRST_VERSION_TO_ADD_ITSELF,
         };
-        let log = self.log_of(Kind::Groups, request.group_id);
+        let rights = self.rights(to);
+        let allowed = (rights
+            .check(Operation::Write, Resource::Transaction(request.transactional_id)))
+        .and(rights.check(Operation::Read, Resource::Group(request.group_id)));
+        let log = self.log_of(Kind::Groups, request.group_id).filter(|_| allowed.is_ok());
         if self.awaits_admission(to, log.map(|log| (log, entrant))) {
             return Offer::Wait;
         }
         let admitted = match log.filter(|&log| self.writable(log).is_ok()) {
             Some(log) => self.take_admission(to, log, entrant.producer),
-            None => Err(ErrorCode::NOT_COORDINATOR),
+            None => allowed.and(Err(ErrorCode::NOT_COORDINATOR)),
         };
         let admitted = admitted.map_err(|code| match code {
             ErrorCode::NOT_COORDINATOR => code,
@@ -190,6 +217,10 @@ impl Broker {
         self.groups.handle_timeout(self.clock);
         self.take_group_outputs();
         self.transactions.poll(self.clock, &mut self.rng);
+        self.take_transaction_outputs();
+    }
+
+    fn take_transaction_outputs(&mut self) {
         while let Some(output) = self.transactions.poll_output() {
             match output {
                 txn::Output::Reply(to, frame) => self.connections.reply_frame(to, frame),

@@ -3,9 +3,11 @@
 
 use std::time::Duration;
 
-use super::access::find_topic;
+use super::access::find_allowed;
 use super::topics::change_timeout;
 use super::{Broker, replicate};
+use crate::auth::Rights;
+use crate::wire::access::Operation;
 use crate::wire::ids::LogId;
 use crate::wire::kafka::*;
 
@@ -23,11 +25,11 @@ pub struct Deletion {
 impl Broker {
     pub(super) fn delete_records(&mut self, to: ReplyTo, request: &DeleteRecordsRequest<'_>) {
         let deadline = self.clock.now + change_timeout(request.timeout_ms);
+        let rights = self.rights(to);
         let topics = request.topics.iter().map(|topic| {
-            let parts = topic
-                .partitions
-                .iter()
-                .map(|asked| (asked.partition_index, self.start_deleting(topic.name, asked)));
+            let parts = topic.partitions.iter().map(|asked| {
+                (asked.partition_index, self.start_deleting(&rights, topic.name, asked))
+            });
             (topic.name.into(), parts.collect())
         });
         let deletion = Deletion { deadline, topics: topics.collect() };
@@ -36,11 +38,12 @@ impl Broker {
 
     fn start_deleting(
         &mut self,
+        rights: &Rights,
         name: &str,
         asked: &DeleteRecordsPartition,
     ) -> Result<(LogId, i64), ErrorCode> {
         let image = self.cluster.image().ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
-        let (topic_id, topic) = find_topic(image, name, None)?;
+        let (topic_id, topic) = find_allowed(image, (rights, Operation::Delete), name, None)?;
         if topic.is_internal() {
             return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
         }

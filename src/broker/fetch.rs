@@ -11,11 +11,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::access::find_topic;
+use super::access::find_allowed;
+use super::budget::Use;
 use super::jobs::{Reader, Task};
 use super::sessions::Sessions;
 use super::{Broker, milliseconds};
+use crate::auth::{Resource, Rights};
 use crate::store::{Chunk, Found, Read, ReadError, Span, Wanted, cut_tail};
+use crate::wire::access::{Direction, Operation};
 use crate::wire::batch::{Batch, batches};
 use crate::wire::ids::LogId;
 use crate::wire::kafka::*;
@@ -23,6 +26,8 @@ use crate::wire::records::append_messages;
 
 /// Clients ask for 50 MiB by default. Larger replies are no faster, and each is held in memory.
 const REPLY_BYTES_MAX: usize = 2 << 20;
+/// The same while memory is short.
+const TIGHT_REPLY_BYTES: usize = 64 << 10;
 const ABORTED_BYTES: usize = 17;
 const FIRST_VERSION_WITH_BATCHES: i16 = 4;
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
@@ -41,7 +46,7 @@ pub struct Fetches {
 }
 
 pub struct Fetch {
-    to: ReplyTo,
+    pub to: ReplyTo,
     deadline: Duration,
     min_bytes: usize,
     max_bytes: usize,
@@ -120,6 +125,13 @@ impl Fetches {
         self.stirred.extend(
             self.watchers.range((log, 0)..=(log, u64::MAX)).map(|&(_, connection)| connection),
         );
+    }
+
+    /// Says whether the connection has a fetch.
+    pub fn wake(&mut self, connection: u64) -> bool {
+        let has_one = self.waiting.contains_key(&connection);
+        self.stirred.extend(has_one.then_some(connection));
+        has_one
     }
 
     fn park(&mut self, mut fetch: Fetch) {
@@ -242,9 +254,17 @@ impl Fetch {
 impl Broker {
     pub(super) fn fetch(&mut self, to: ReplyTo, request: FetchRequest<'_>) {
         let Some(image) = self.cluster.image() else { return };
+        let rights = self.rights(to);
+        // pipit's own replicas do not fetch, and Kafka lets only its brokers pose as one.
+        let is_posing =
+            request.replica_id >= 0 && !rights.allows(Operation::ClusterAction, Resource::Cluster);
         let find = |name, id, partition| {
+            if is_posing {
+                return Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED);
+            }
             let by_id = (to.version >= FIRST_VERSION_WITH_TOPIC_IDS).then_some(id);
-            find_topic(image, name, by_id).map(|(topic, _)| LogId { topic, partition })
+            find_allowed(image, (&rights, Operation::Read), name, by_id)
+                .map(|(topic, _)| LogId { topic, partition })
         };
         let mut parts = Vec::new();
         for FetchTopic { topic, topic_id, partitions } in request.topics {
@@ -279,11 +299,16 @@ impl Broker {
             }
         }
         parts.retain(|_| session_id == 0);
+        let by_quota =
+            self.payer(to, Direction::Fetch).map_or(usize::MAX, |it| it.bytes_per_second as usize);
+        let by_memory =
+            if self.connections.budget.is_tight() { TIGHT_REPLY_BYTES } else { REPLY_BYTES_MAX };
+        let max_bytes = (request.max_bytes.max(0) as usize).min(by_quota).min(by_memory);
         self.gather(Fetch {
             to,
             deadline: self.clock.now + milliseconds(request.max_wait_ms),
             min_bytes: request.min_bytes.max(0) as usize,
-            max_bytes: (request.max_bytes.max(0) as usize).min(REPLY_BYTES_MAX),
+            max_bytes,
             is_read_committed: request.isolation_level == READ_COMMITTED,
             session_id,
             parts,
@@ -294,13 +319,32 @@ impl Broker {
 
     fn gather(&mut self, mut fetch: Fetch) {
         self.fetches.sessions.take_due(fetch.to.connection, &mut fetch.parts);
+        let (connection, rights) = (fetch.to.connection, self.rights(fetch.to));
+        let names = fetch
+            .parts
+            .chunk_by(|a, b| Arc::ptr_eq(&a.topic, &b.topic))
+            .map(|it| it[0].topic.0.len());
+        let own_bytes = size_of_val(&*fetch.parts) + names.sum::<usize>();
+        self.connections.set_work(fetch.to, own_bytes);
         while let Some(part) = fetch.parts.get_mut(fetch.pass.next_part) {
             let room = fetch.max_bytes.saturating_sub(fetch.pass.bytes);
             let is_first = !fetch.pass.has_record && fetch.pass.bytes < REPLY_BYTES_MAX;
-            match self.look(part, fetch.is_read_committed, fetch.pass.reached, room, is_first) {
+            let found = self.check_reader(&rights, part).and_then(|()| {
+                self.look(part, fetch.is_read_committed, fetch.pass.reached, room, is_first)
+            });
+            match found {
                 Ok(Found::Memory(pieces)) => fetch.take(pieces, i64::MIN),
                 Ok(Found::Damaged { .. }) => fetch.fail(ErrorCode::KAFKA_STORAGE_ERROR, None),
                 Ok(Found::Disk(read)) => {
+                    let bytes = fetch.pass.bytes + self.most_read(&read);
+                    let budget = &mut self.connections.budget;
+                    if fetch.pass.has_record && !budget.try_reserve(connection, Use::Reply, bytes) {
+                        fetch.end_part();
+                        continue;
+                    } else if !budget.reserve(connection, Use::Reply, bytes) {
+                        fetch.start_over();
+                        return self.fetches.park(fetch);
+                    }
                     self.start(Task::Read(Reader::Fetch(fetch.to), read));
                     fetch.pass.is_reading = true;
                     return self.fetches.park(fetch);
@@ -311,10 +355,14 @@ impl Broker {
                 }
             }
         }
-        if fetch.pass.is_conclusive
+        let is_due = fetch.pass.is_conclusive
             || fetch.pass.bytes >= fetch.min_bytes
-            || self.clock.now >= fetch.deadline
-        {
+            || self.clock.now >= fetch.deadline;
+        let budget = &mut self.connections.budget;
+        if !is_due {
+            budget.stop_waiting(connection, Use::Reply);
+            budget.set(connection, Use::Reply, 0);
+        } else if budget.reserve(connection, Use::Reply, fetch.pass.bytes) {
             self.fetches.unwatch(&fetch);
             if fetch.to.version < FIRST_VERSION_WITH_BATCHES && fetch.pass.bytes > 0 {
                 return self.start(Task::Convert(Box::new(fetch)));
@@ -326,6 +374,23 @@ impl Broker {
         }
         fetch.start_over();
         self.fetches.park(fetch);
+    }
+
+    /// A session or a long poll may outlast the right to read.
+    fn check_reader(&self, rights: &Rights, part: &Part) -> Result<(), ErrorCode> {
+        let id = part.log?.topic;
+        let topic = self.cluster.image().filter(|_| !rights.is_admin()).and_then(|it| it.topic(id));
+        topic.map_or(Ok(()), |topic| rights.check(Operation::Read, Resource::Topic(&topic.name)))
+    }
+
+    /// What a read can bring, unless the topic once took larger batches.
+    fn most_read(&self, read: &Read) -> usize {
+        let topic = self.cluster.image().and_then(|image| image.topic(read.log.topic));
+        let first = topic
+            .filter(|_| read.wanted.at_least_one)
+            .map_or(0, |it| it.settings.max_batch_bytes());
+        let stored = self.logs.get(read.log).map_or(0, |log| log.size_bytes());
+        read.wanted.max_bytes.max(first).min(usize::try_from(stored).unwrap_or(usize::MAX))
     }
 
     /// The first batch of a reply is given whatever its size, or a consumer could never pass it.
@@ -417,6 +482,7 @@ impl Broker {
 
     pub(super) fn answer_fetch(&mut self, mut fetch: Fetch) {
         self.fetches.sessions.conclude(fetch.to.connection, &mut fetch.parts, fetch.pass.is_stale);
+        let throttle_time_ms = self.throttle_time_ms(fetch.to, Direction::Fetch, fetch.pass.bytes);
         let pool = self.logs.pool();
         for part in fetch.parts.iter_mut().filter(|part| part.pieces.len() > 1) {
             let mut joined = pool.take(part.pieces.iter().map(Bytes::len).sum());
@@ -432,9 +498,9 @@ impl Broker {
                 partition_index: part.asked.partition,
                 aborted_transactions: match part.answer.error_code {
                     ErrorCode::NONE => part.answer.aborted_transactions.clone(),
-                    ErrorCode::UNKNOWN_TOPIC_OR_PARTITION | ErrorCode::UNKNOWN_TOPIC_ID => {
-                        Some(Vec::new())
-                    }
+                    ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+                    | ErrorCode::UNKNOWN_TOPIC_ID
+                    | ErrorCode::TOPIC_AUTHORIZATION_FAILED => Some(Vec::new()),
                     _ => None,
                 },
                 records: part.pieces.first().map_or(&[], |piece| piece),
@@ -444,6 +510,7 @@ impl Broker {
             FetchTopicResponse { topic, topic_id: *topic_id, partitions: partitions.collect() }
         });
         let response = FetchResponse {
+            throttle_time_ms,
             session_id: fetch.session_id,
             responses: topics.collect(),
             node_endpoints: hinted.endpoints(),

@@ -24,6 +24,13 @@ struct Waiting {
     unfinished: usize,
 }
 
+impl Forwarded {
+    /// Its calls go on, and their outcomes are dropped.
+    pub fn forget(&mut self, connection: u64) {
+        self.requests.retain(|to, _| to.connection != connection);
+    }
+}
+
 impl Broker {
     /// Each item is a request for the controller, or a refusal that needs none.
     pub(super) fn call_controller(
@@ -89,6 +96,7 @@ impl Broker {
             version: to.version,
             correlation_id: to.correlation_id,
             client_id: "",
+            max_elements: usize::MAX,
         };
         let mut answer = || -> Result<(), Malformed> {
             match api_key {
@@ -114,6 +122,14 @@ impl Broker {
                 }
                 ApiKey::AlterConfigs | ApiKey::IncrementalAlterConfigs => {
                     self.answer_alter_configs(api_key, to, &alterations(&header, body)?, outcomes)
+                }
+                ApiKey::CreateAcls => self.answer_create_acls(to, outcomes),
+                ApiKey::DeleteAcls => self.answer_delete_acls(to, outcomes),
+                ApiKey::AlterUserScramCredentials => {
+                    self.answer_alter_credentials(to, &header.body(body)?, outcomes)
+                }
+                ApiKey::AlterClientQuotas => {
+                    self.answer_alter_quotas(to, header.body(body)?, outcomes)
                 }
                 ApiKey::Manage => self.answer_manage(to, &outcomes[0]),
                 other => unreachable!("{other:?} is never forwarded"),

@@ -1,9 +1,13 @@
-//! Work that is too slow for the network thread: reading the card, and decompressing.
+//! Work that is too slow for the network thread: reading the card, decompressing, and hashing
+//! passwords.
 
 use super::checking::Checking;
 use super::fetch::Fetch;
+use super::lanes::Lane;
+use crate::auth::Password;
 use crate::replica::Recipient;
 use crate::store::{Chunk, Disk, Pool, Read, ReadError};
+use crate::wire::access::Credential;
 use crate::wire::batch::batches;
 use crate::wire::kafka::ReplyTo;
 use crate::wire::records::records;
@@ -12,7 +16,11 @@ use crate::wire::records::records;
 const SCRATCH_BYTES_KEPT: usize = 256 << 10;
 
 pub struct Job(pub(super) Task);
-pub struct Finished(pub(super) Outcome);
+pub struct Finished {
+    pub(super) outcome: Outcome,
+    pub(super) connection: Option<u64>,
+    pub(super) lane: Option<Lane>,
+}
 
 /// Who a read is for.
 #[derive(Clone, Copy)]
@@ -27,6 +35,7 @@ pub(super) enum Task {
     Read(Reader, Box<Read>),
     Check(Box<Checking>),
     Convert(Box<Fetch>),
+    Try(ReplyTo, Password),
     /// Finds the first record of `batch` at or past `offset` that is not older than `timestamp`.
     Search {
         to: ReplyTo,
@@ -40,14 +49,40 @@ pub(super) enum Outcome {
     Read(Reader, Box<Read>, Result<Chunk, ReadError>),
     Checked(Box<Checking>),
     Converted(Box<Fetch>),
+    Tried(ReplyTo, Option<Credential>),
     /// The record's offset and timestamp, or else the offset at which to go on.
     Searched(ReplyTo, Result<(i64, i64), i64>),
+}
+
+impl Task {
+    /// The client that it is for.
+    pub fn connection(&self) -> Option<u64> {
+        let to = match self {
+            Self::Read(Reader::Replica(_) | Reader::Coordinator, _) => return None,
+            Self::Read(Reader::Fetch(to) | Reader::Search(to), _) => to,
+            Self::Try(to, _) | Self::Search { to, .. } => to,
+            Self::Check(checking) => &checking.to,
+            Self::Convert(fetch) => &fetch.to,
+        };
+        Some(to.connection)
+    }
+
+    pub fn lane(&self) -> Option<Lane> {
+        match self {
+            Self::Read(..) => None,
+            Self::Check(checking) if !checking.is_heavy => Some(Lane::Light),
+            Self::Check(_) | Self::Convert(_) | Self::Search { .. } => Some(Lane::Heavy),
+            Self::Try(..) => Some(Lane::Password),
+        }
+    }
 }
 
 impl Job {
     /// `scratch` is worth keeping between jobs.
     pub fn run(self, disk: &dyn Disk, pool: &Pool, scratch: &mut Vec<u8>) -> Finished {
+        let (connection, lane) = (self.0.connection(), self.0.lane());
         let outcome = match self.0 {
+            Task::Try(to, password) => Outcome::Tried(to, password.check()),
             Task::Read(reader, read) => {
                 let result = read.run(disk, pool, scratch);
                 Outcome::Read(reader, read, result)
@@ -67,7 +102,7 @@ impl Job {
         if scratch.capacity() > SCRATCH_BYTES_KEPT {
             *scratch = Vec::new();
         }
-        Finished(outcome)
+        Finished { outcome, connection, lane }
     }
 }
 

@@ -1,16 +1,19 @@
-//! The broker's side of `pipit cluster`.
+//! The broker's side of `pipit cluster` and `pipit user`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Broker;
 use super::metadata::show_id;
-use super::topics::verdict;
+use super::topics::{invalid_request, verdict};
+use crate::auth::Resource;
 use crate::cluster::Standing;
+use crate::wire::access::{Operation, UserEdit};
 use crate::wire::ids::NodeId;
 use crate::wire::kafka::{ApiKey, ErrorCode, ManageRequest, ManageResponse, ReplyTo};
-use crate::wire::manage::{NodeStatus, Order, Question, Status};
+use crate::wire::manage::{NodeStatus, Order, Plan, Question, Status};
 use crate::wire::peer::{self, Done, Outcome, Refusal};
+use crate::wire::secret::LinkKey;
 
 /// Within the command line's own patience.
 pub const TIMEOUT: Duration = Duration::from_secs(10);
@@ -20,35 +23,83 @@ impl Broker {
     pub(super) fn manage(&mut self, to: ReplyTo, request: &ManageRequest<'_>, body: &[u8]) {
         let question =
             Some(request.question).filter(|question| question.len() <= QUESTION_BYTES_MAX);
-        let outcome = match question.and_then(|question| serde_json::from_slice(question).ok()) {
-            Some(Question::Status) => {
-                let answer = &serde_json::to_vec(&self.status(to)).unwrap_or_default();
-                return self
-                    .connections
-                    .reply(to, &ManageResponse { answer, ..Default::default() });
+        let question = question.and_then(|question| serde_json::from_slice(question).ok());
+        let item = match question.map(|question| self.check_question(to, question)) {
+            Some(Ok(Question::Status)) => return self.answer_in_json(to, &self.status(to)),
+            Some(Ok(Question::Users)) => return self.answer_in_json(to, &self.list_users()),
+            Some(Ok(Question::Change { order: Order::Recover, only_asking })) => {
+                let outcome = self.cluster.recover(self.clock.now, only_asking, &mut self.logs);
+                return self.answer_manage(to, &outcome);
             }
-            Some(Question::Change { order: Order::Recover, only_asking }) => {
-                self.cluster.recover(self.clock.now, only_asking, &mut self.logs)
+            Some(Ok(Question::Change { order, only_asking })) => {
+                Ok(peer::Request::Manage { order, only_asking })
             }
-            Some(Question::Change { order, only_asking }) => {
-                let items = vec![Ok(peer::Request::Manage { order, only_asking })];
-                return self.call_controller(ApiKey::Manage, to, body, items, TIMEOUT);
+            Some(Ok(Question::SetAdmin { user, is_admin })) => {
+                self.edit_user(&user, vec![UserEdit::Admin(is_admin)])
             }
-            _ => Err(Refusal::new(
-                ErrorCode::INVALID_REQUEST,
-                "the broker does not know this command; upgrade pipit there",
-            )),
+            Some(Ok(Question::DeleteUser { user })) => self.delete_user(&user),
+            Some(Ok(Question::ChangeSecret { key, only_asking })) => {
+                self.change_secret(to, key, only_asking)
+            }
+            Some(Err(refusal)) => Err(refusal),
+            None => invalid_request("the broker does not know this command; upgrade pipit there"),
         };
-        self.answer_manage(to, &outcome);
+        self.call_controller(ApiKey::Manage, to, body, vec![item], TIMEOUT);
+    }
+
+    fn check_question(&self, to: ReplyTo, question: Question) -> Result<Question, Refusal> {
+        let rights = self.rights(to);
+        match question {
+            Question::Status | Question::Users => {
+                rights.require(Operation::Describe, Resource::Cluster)?
+            }
+            Question::Change { .. } | Question::DeleteUser { .. } => {
+                rights.require(Operation::Alter, Resource::Cluster)?
+            }
+            Question::SetAdmin { .. } | Question::ChangeSecret { .. } if rights.is_admin() => {}
+            Question::SetAdmin { .. } | Question::ChangeSecret { .. } => {
+                return Err(Refusal::new(
+                    ErrorCode::CLUSTER_AUTHORIZATION_FAILED,
+                    "only an administrator may do that",
+                ));
+            }
+        }
+        Ok(question)
+    }
+
+    fn change_secret(
+        &self,
+        to: ReplyTo,
+        next: LinkKey,
+        only_asking: bool,
+    ) -> Result<peer::Request, Refusal> {
+        let is_private = self.connections.get(to.connection).is_some_and(|it| {
+            let is_local = it.remote.is_loopback() || it.remote == it.local.ip();
+            is_local || self.settings.auth.doors[it.session.door].has_tls
+        });
+        match self.cluster.link_keys().last() {
+            None => invalid_request("this node has no cluster.secret, and stands alone"),
+            Some(_) if !is_private => invalid_request(
+                "the new secret would cross the network in the clear; run this on the gateway itself, or over TLS",
+            ),
+            Some(&current) => Ok(peer::Request::ChangeSecret { current, next, only_asking }),
+        }
+    }
+
+    fn answer_in_json(&mut self, to: ReplyTo, value: &impl serde::Serialize) {
+        let answer = &serde_json::to_vec(value).unwrap_or_default();
+        self.connections.reply(to, &ManageResponse { answer, ..Default::default() });
     }
 
     pub(super) fn answer_manage(&mut self, to: ReplyTo, outcome: &Outcome) {
-        let answer = match outcome {
-            Ok(Done::Plan(plan)) => &serde_json::to_vec(plan).unwrap_or_default(),
-            _ => &[][..],
-        };
         let (error_code, error_message) = verdict(outcome);
-        self.connections.reply(to, &ManageResponse { error_code, error_message, answer });
+        match outcome {
+            Ok(Done::Plan(plan)) => self.answer_in_json(to, plan),
+            Ok(_) => self.answer_in_json(to, &Plan::default()),
+            Err(_) => self
+                .connections
+                .reply(to, &ManageResponse { error_code, error_message, answer: &[] }),
+        }
     }
 
     fn status(&self, to: ReplyTo) -> Option<Status> {
@@ -95,6 +146,7 @@ impl Broker {
             offline,
             under_replicated,
             moving,
+            changing_secret: image.changing_secret(),
         })
     }
 }

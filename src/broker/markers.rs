@@ -7,7 +7,9 @@ use std::time::Duration;
 use super::Broker;
 use super::commit_waits::Writer;
 use super::errands::Purpose;
+use crate::auth::Resource;
 use crate::txn::{Asker, partition_of_producer};
+use crate::wire::access::Operation;
 use crate::wire::ids::LogId;
 use crate::wire::kafka::*;
 use crate::wire::peer::Errand;
@@ -35,6 +37,12 @@ pub struct Markers {
     /// The offset of each open transaction's last batch, when they were last looked at.
     seen: BTreeMap<(LogId, i64), i64>,
     pub probe_at: Duration,
+}
+
+impl Markers {
+    pub fn forget(&mut self, connection: u64) {
+        self.requests.retain(|to, _| to.connection != connection);
+    }
 }
 
 fn named<'a>(
@@ -111,8 +119,12 @@ impl Broker {
         }
         // One more, which is settled last, so that a request without partitions is answered too.
         self.markers.requests.insert(to, (body.to_vec(), vec![None; count + 1]));
+        let rights = self.rights(to);
+        let allowed = [Operation::Alter, Operation::ClusterAction]
+            .map(|it| rights.check(it, Resource::Cluster));
+        let allowed = allowed[0].or(allowed[1]);
         for (place, (name, partition, marker)) in named(request).enumerate() {
-            let result = self.log_named(name, partition).and_then(|log| {
+            let result = allowed.and(self.log_named(name, partition)).and_then(|log| {
                 let known = self.writable(log)?.1.summary.producers.get(marker.producer_id);
                 if marker.producer_id < 0
                     || known.is_some_and(|it| it.epoch > marker.producer_epoch)

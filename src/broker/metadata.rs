@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Broker;
+use super::access::find_allowed;
 use super::coordinator::INTERNAL_SETTINGS;
 use super::strays::Strays;
+use crate::auth::{Resource, Rights};
 use crate::cluster::{Image, Partition, Topic, check_name};
 use crate::group;
+use crate::wire::access::Operation;
 use crate::wire::ids::{LogId, NodeId, TopicId};
 use crate::wire::kafka::*;
 use crate::wire::peer::{self, Outcome};
@@ -17,9 +20,6 @@ pub const AUTO_CREATE_TIMEOUT: Duration = Duration::from_secs(2);
 /// In one request. The rest are made when the client asks again.
 const AUTO_CREATE_MAX: usize = 64;
 const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
-/// With no ACLs every operation is allowed. These are the bits of those that apply to each.
-pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 const BROKER_ENDPOINTS: i8 = 1;
 const CONTROLLER_ENDPOINTS: i8 = 2;
 
@@ -39,9 +39,15 @@ pub fn offline_replicas(image: &Image, partition: &Partition, leader: Option<Nod
     offline.map(|node| node.0).collect()
 }
 
+fn cluster_operations(rights: &Rights) -> i32 {
+    let may_see = rights.allows(Operation::Describe, Resource::Cluster);
+    if may_see { rights.operations(Resource::Cluster) } else { 0 }
+}
+
 impl Broker {
     pub(super) fn metadata(&mut self, to: ReplyTo, request: &MetadataRequest<'_>, body: &[u8]) {
-        let mut missing = self.topics_to_create(request);
+        let (mut missing, rights) = (self.topics_to_create(request), self.rights(to));
+        missing.retain(|name| rights.sees_topic(name) && rights.may_create_topic(name));
         missing.retain(|_| self.cluster.controller_node().is_some());
         let creations = missing
             .into_iter()
@@ -87,7 +93,7 @@ impl Broker {
         outcomes: &[Outcome],
     ) {
         let Some((me, image)) = self.cluster.view() else { return };
-        let uncreated = self.topics_to_create(request);
+        let (uncreated, rights) = (self.topics_to_create(request), self.rights(to));
         let refusals = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
         let is_lasting =
             |code: ErrorCode| !code.is_retriable() && code != ErrorCode::TOPIC_ALREADY_EXISTS;
@@ -106,12 +112,13 @@ impl Broker {
                 id,
                 topic,
                 &stuck,
-                request.include_topic_authorized_operations,
+                request.include_topic_authorized_operations.then_some(&rights),
             )
         };
-        let topics = match request.topics.as_deref() {
-            None => image.topics().map(describe).collect(),
-            Some([]) if to.version == 0 => image.topics().map(describe).collect(),
+        let topics = match request.topics.as_deref().filter(|it| !it.is_empty() || to.version > 0) {
+            None => {
+                image.topics().filter(|(_, it)| rights.sees_topic(&it.name)).map(describe).collect()
+            }
             Some(asked) => {
                 let mut seen = BTreeSet::new();
                 // An id decides, whatever name comes with it, so each topic is described twice at most.
@@ -123,13 +130,20 @@ impl Broker {
                         asked.name.unwrap_or_default(),
                         Some(asked.topic_id).filter(|&id| id != [0; 16]),
                     );
-                    super::access::find_topic(image, name, id).map_err(|code| match code {
-                        ErrorCode::UNKNOWN_TOPIC_ID => code,
-                        _ if check_name(name).is_err() => ErrorCode::INVALID_TOPIC_EXCEPTION,
-                        _ if uncreated.contains(name) => {
-                            lasting.unwrap_or(ErrorCode::LEADER_NOT_AVAILABLE)
+                    find_allowed(image, (&rights, Operation::Describe), name, id).map_err(|code| {
+                        match code {
+                            ErrorCode::UNKNOWN_TOPIC_ID | ErrorCode::TOPIC_AUTHORIZATION_FAILED => {
+                                code
+                            }
+                            _ if uncreated.contains(name) && !rights.may_create_topic(name) => {
+                                ErrorCode::TOPIC_AUTHORIZATION_FAILED
+                            }
+                            _ if check_name(name).is_err() => ErrorCode::INVALID_TOPIC_EXCEPTION,
+                            _ if uncreated.contains(name) => {
+                                lasting.unwrap_or(ErrorCode::LEADER_NOT_AVAILABLE)
+                            }
+                            _ => code,
                         }
-                        _ => code,
                     })
                 };
                 let unknown =
@@ -159,7 +173,7 @@ impl Broker {
             controller_id: self.advertised_controller(me, image),
             topics,
             cluster_authorized_operations: if request.include_cluster_authorized_operations {
-                CLUSTER_OPERATIONS
+                cluster_operations(&rights)
             } else {
                 OPERATIONS_OMITTED
             },
@@ -186,7 +200,7 @@ impl Broker {
         id: TopicId,
         topic: &'a Topic,
         leaderless: &BTreeSet<LogId>,
-        with_operations: bool,
+        operations_of: Option<&Rights>,
     ) -> MetadataResponseTopic<'a> {
         let describe = |(log, partition): (LogId, &Partition)| {
             let leader = self.serving_node(log, partition).filter(|_| !leaderless.contains(&log));
@@ -210,11 +224,8 @@ impl Broker {
             topic_id: id.0,
             is_internal: topic.is_internal(),
             partitions: topic.logs(id).zip(&topic.partitions).map(describe).collect(),
-            topic_authorized_operations: if with_operations {
-                TOPIC_OPERATIONS
-            } else {
-                OPERATIONS_OMITTED
-            },
+            topic_authorized_operations: operations_of
+                .map_or(OPERATIONS_OMITTED, |it| it.operations(Resource::Topic(&topic.name))),
         }
     }
 
@@ -269,7 +280,7 @@ impl Broker {
                 Some("pipit has no separate controller endpoint; connect as to a broker".into());
         }
         if request.include_cluster_authorized_operations {
-            response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+            response.cluster_authorized_operations = cluster_operations(&self.rights(to));
         }
         self.connections.reply(to, &response);
     }

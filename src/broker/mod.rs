@@ -2,11 +2,13 @@
 //! disk work go in, and [`Broker::poll`] gives what to send, write, run and wake up for.
 //!
 //! Inputs only note what is to be done, so the caller may feed in all that is ready and poll once.
-//! Each family of requests has a file of its own.
+//! `requests` takes clients in, and each family of requests has a file of its own.
 
 mod access;
+mod acls;
 mod addresses;
 mod admissions;
+mod budget;
 mod checking;
 mod commit_waits;
 mod configs;
@@ -17,7 +19,10 @@ mod errands;
 mod fetch;
 mod forwarding;
 mod jobs;
+mod lanes;
+mod limits;
 mod loading;
+mod logins;
 mod manage;
 mod markers;
 mod metadata;
@@ -26,18 +31,24 @@ mod offsets;
 mod partitions;
 mod produce;
 mod producers;
+mod quotas;
+mod requests;
+mod rules;
 mod sessions;
 mod strays;
 mod topics;
+mod users;
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 pub use connections::ClientOutput;
 pub use jobs::{Finished, Job};
+pub use limits::{Limits, MEMORY_BYTES_MIN};
 
+use self::budget::Budget;
 use self::jobs::{Outcome, Reader, Task};
+use crate::auth;
 use crate::cluster::{Cluster, ClusterSettings, LinkId, LinkOutput, News};
 pub use crate::group::Clock;
 use crate::group::{self, Groups};
@@ -46,11 +57,13 @@ use crate::store::{
     Chunk, Command, Event, Logs, Pool, Read, ReadError, Recovered, StoreSettings, Trouble,
 };
 use crate::txn::{self, Transactions};
-use crate::wire::kafka::{
-    ApiKey, BadRequest, DescribeQuorumRequest, ReplyTo, RequestHeader, write_api_versions,
-};
+use crate::wire::kafka::ReplyTo;
 use crate::wire::peer::{Endpoints, Message, Request};
 
+/// The target of log lines that any client can cause at will, which have an allowance of their own.
+pub const CLIENT_LOG: &str = "pipit::clients";
+/// Threads that jobs need, so that a read finds one free.
+pub const JOB_THREADS: usize = lanes::Lanes::COUNT + 1;
 /// Spare buffers go back to the system when the node has had no records to move for this long.
 const TRIM_AFTER: Duration = Duration::from_secs(10);
 /// A leader repeats a change to an in-sync set every second until it is applied.
@@ -65,6 +78,8 @@ pub struct BrokerSettings {
     pub auto_create: bool,
     /// `None` follows the number of brokers.
     pub default_partitions: Option<u32>,
+    pub auth: auth::Settings,
+    pub limits: Limits,
     pub cluster: ClusterSettings,
     pub groups: group::Settings,
     pub transactions: txn::Settings,
@@ -91,6 +106,9 @@ pub struct Broker {
     lookups: BTreeMap<ReplyTo, offsets::Lookup>,
     deletions: BTreeMap<ReplyTo, deletions::Deletion>,
     forwarded: forwarding::Forwarded,
+    refusals: logins::Refusals,
+    throttles: quotas::Throttles,
+    lanes: lanes::Lanes,
     jobs: Vec<Job>,
     trim_at: Option<Duration>,
     complain_at: Duration,
@@ -139,6 +157,8 @@ impl Default for BrokerSettings {
             segment_bytes: StoreSettings::default().segment_bytes,
             auto_create: true,
             default_partitions: None,
+            auth: auth::Settings::default(),
+            limits: Limits::default(),
             cluster: ClusterSettings::default(),
             groups: group::Settings::default(),
             transactions: txn::Settings::default(),
@@ -161,7 +181,8 @@ impl Broker {
         let notes = std::mem::take(&mut recovered.notes);
         recovered.problems.iter().for_each(|problem| log::error!("{problem}"));
         settings.cluster.listens_first =
-            settings.cluster.has_secret && !recovered.problems.is_empty();
+            settings.cluster.key.is_some() && !recovered.problems.is_empty();
+        settings.limits = settings.limits.fitted();
         let mut logs = Logs::new(recovered, pool.clone());
         logs.set_time(clock.now);
         let cluster = Cluster::new(
@@ -176,6 +197,7 @@ impl Broker {
             groups: Groups::new(settings.groups),
             transactions: Transactions::new(settings.transactions),
             replicas: Replicas::new(settings.replicas, &logs),
+            connections: connections::Connections::new(pool, Budget::new(settings.limits)),
             settings,
             clock,
             rng,
@@ -185,13 +207,15 @@ impl Broker {
             admissions: Default::default(),
             errands: Default::default(),
             markers: Default::default(),
-            connections: connections::Connections::new(pool),
             commit_waits: Default::default(),
             produces: Default::default(),
             fetches: Default::default(),
             lookups: BTreeMap::new(),
             deletions: BTreeMap::new(),
             forwarded: Default::default(),
+            refusals: Default::default(),
+            throttles: Default::default(),
+            lanes: Default::default(),
             jobs: Vec::new(),
             trim_at: None,
             complain_at: Duration::ZERO,
@@ -201,7 +225,7 @@ impl Broker {
 
     /// To be called before each group of inputs. `now` never goes back.
     pub fn set_clock(&mut self, clock: Clock) {
-        self.clock = clock;
+        (self.clock, self.connections.budget.now) = (clock, clock.now);
         self.logs.set_time(clock.now);
     }
 
@@ -226,85 +250,6 @@ impl Broker {
 
     pub fn logs(&self) -> &Logs {
         &self.logs
-    }
-
-    pub fn client_connected(&mut self, local: SocketAddr, remote: IpAddr) -> u64 {
-        self.connections.add(local, remote)
-    }
-
-    pub fn client_closed(&mut self, connection: u64) {
-        self.connections.close(connection);
-        self.fetches.forget(connection);
-    }
-
-    /// Takes a frame without its length. After an error the connection must be closed.
-    pub fn offer_request(
-        &mut self,
-        connection: u64,
-        frame: &mut [u8],
-    ) -> Result<Offer, BadRequest> {
-        let (header, body) = RequestHeader::decode(frame)?;
-        let Some(to) = self.connections.admit(connection, &header) else { return Ok(Offer::Wait) };
-        if !self.cluster.may_serve(self.clock.now) {
-            self.connections.hold_back(to);
-            return Ok(Offer::Wait);
-        }
-        match header.api_key {
-            ApiKey::Produce => {
-                let start = frame.len() - body.len();
-                return Ok(self.produce(to, &mut frame[start..])?);
-            }
-            ApiKey::ApiVersions => {
-                let mut reply = Vec::new();
-                write_api_versions(&mut reply, &header);
-                self.connections.reply_frame(to, reply);
-            }
-            ApiKey::Fetch => self.fetch(to, header.body(body)?),
-            ApiKey::ListOffsets => self.list_offsets(to, header.body(body)?),
-            ApiKey::OffsetForLeaderEpoch => self.offset_for_leader_epoch(to, &header.body(body)?),
-            ApiKey::InitProducerId => self.init_producer_id(to, &header.body(body)?),
-            // The client then asks a node that knows who leads now.
-            ApiKey::Metadata if self.cluster.is_stuck(&self.logs) => {
-                self.connections.close(connection)
-            }
-            ApiKey::Metadata => self.metadata(to, &header.body(body)?, body),
-            ApiKey::DescribeTopicPartitions => self.describe_partitions(to, &header.body(body)?),
-            ApiKey::DescribeConfigs => self.describe_configs(to, &header.body(body)?),
-            api @ (ApiKey::AlterConfigs | ApiKey::IncrementalAlterConfigs) => {
-                self.alter_configs(api, to, &configs::alterations(&header, body)?, body)
-            }
-            ApiKey::DescribeCluster => self.describe_cluster(to, &header.body(body)?),
-            ApiKey::CreateTopics => self.create_topics(to, &header.body(body)?, body),
-            ApiKey::DeleteTopics => self.delete_topics(to, &header.body(body)?, body),
-            ApiKey::DeleteRecords => self.delete_records(to, &header.body(body)?),
-            ApiKey::CreatePartitions => self.create_partitions(to, &header.body(body)?, body),
-            ApiKey::AlterPartitionReassignments => self.reassign(to, &header.body(body)?, body),
-            ApiKey::ListPartitionReassignments => self.list_reassignments(to, &header.body(body)?),
-            ApiKey::DescribeLogDirs => self.describe_log_dirs(to, &header.body(body)?),
-            ApiKey::ElectLeaders => self.elect_leaders(to, &header.body(body)?, body),
-            api @ ApiKey::DescribeQuorum => {
-                header.body::<DescribeQuorumRequest<'_>>(body)?;
-                self.call_controller(
-                    api,
-                    to,
-                    body,
-                    vec![Ok(Request::DescribeQuorum)],
-                    manage::TIMEOUT,
-                );
-            }
-            ApiKey::Manage => self.manage(to, &header.body(body)?, body),
-            ApiKey::FindCoordinator => self.find_coordinator(to, &header.body(body)?, body),
-            ApiKey::TxnOffsetCommit => {
-                return Ok(self.commit_in_transaction(to, &header.body(body)?));
-            }
-            ApiKey::WriteTxnMarkers => self.write_markers(to, &header.body(body)?, body)?,
-            ApiKey::DescribeProducers => self.describe_producers(to, &header.body(body)?),
-            api if Groups::serves(api) || Transactions::serves(api) => {
-                self.coordinator_request(to, &header, body)?
-            }
-            api => return Err(BadRequest::UnknownApi(api as i16)),
-        }
-        Ok(Offer::Taken)
     }
 
     pub fn peer_frame(&mut self, link: LinkId, frame: &[u8]) {
@@ -345,9 +290,12 @@ impl Broker {
         });
     }
 
-    pub fn job_finished(&mut self, Finished(outcome): Finished) {
+    pub fn job_finished(&mut self, Finished { outcome, connection, lane }: Finished) {
+        connection.into_iter().for_each(|id| self.connections.budget.set_job(id, false));
+        lane.into_iter().for_each(|lane| self.leave_lane(lane));
         match outcome {
-            Outcome::Checked(checking) => self.produce_checked(&checking),
+            Outcome::Tried(to, credential) => self.password_tried(to, credential),
+            Outcome::Checked(checking) => self.produce_checked(checking),
             Outcome::Converted(fetch) => self.answer_fetch(*fetch),
             Outcome::Searched(to, result) => self.search_done(to, result),
             Outcome::Read(reader, read, result) => self.read_done(reader, &read, result),
@@ -370,10 +318,6 @@ impl Broker {
         }
     }
 
-    fn start(&mut self, task: Task) {
-        self.jobs.push(Job(task));
-    }
-
     pub fn poll(&mut self) -> Outputs {
         let now = self.clock.now;
         self.wants_poll = true;
@@ -393,7 +337,12 @@ impl Broker {
             self.wants_poll |= !self.replicas.changed.is_empty();
         }
         self.poll_deletions();
+        self.poll_refusals();
+        self.poll_throttles();
         self.poll_fetches();
+        self.poll_budget();
+        self.poll_fetches();
+        self.poll_lanes();
         if self.cluster.may_serve(now) && !self.logs.is_busy() && !self.cluster.is_catching_up() {
             self.connections.resume_all();
         }
@@ -422,6 +371,12 @@ impl Broker {
         }
         if touched.everything || !touched.logs.is_empty() {
             self.groups.topics_changed();
+        }
+        if touched.acls {
+            self.groups.rights_changed();
+        }
+        if touched.quotas {
+            self.throttles.forgive();
         }
         let doubt = self.cluster.take_doubt(&mut self.logs);
         replicate(self.clock.now, &mut self.cluster, &mut self.logs, |context| {
@@ -471,6 +426,9 @@ impl Broker {
             self.deletions.values().map(|deletion| deletion.deadline).min(),
             self.coordinated.values().filter_map(|load| load.retry_at).min(),
             self.trim_at,
+            self.refusals.front().map(|refusal| refusal.0),
+            self.throttles.next_deadline(),
+            self.connections.budget.next_deadline(),
         ];
         deadlines.into_iter().flatten().min()
     }

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Broker;
 use super::metadata::ids;
 use super::topics::{change_timeout, replica_set, verdict};
+use crate::auth::Resource;
 use crate::cluster::Partition;
+use crate::wire::access::Operation;
 use crate::wire::ids::{LogId, NodeId};
 use crate::wire::kafka::*;
 use crate::wire::peer::{self, Done, Outcome, Refusal};
@@ -50,7 +52,8 @@ impl Broker {
         }
         let (moves, may_change_factor) =
             (moves.into_iter().collect(), request.allow_replication_factor_change);
-        let items = vec![Ok(peer::Request::Reassign { moves, may_change_factor })];
+        let allowed = self.rights(to).require(Operation::Alter, Resource::Cluster);
+        let items = vec![allowed.map(|()| peer::Request::Reassign { moves, may_change_factor })];
         self.call_controller(
             ApiKey::AlterPartitionReassignments,
             to,
@@ -67,13 +70,14 @@ impl Broker {
         outcome: &Outcome,
     ) {
         let (verdicts, (error_code, error_message)) = (verdicts(outcome), verdict(outcome));
-        let topics = request.topics.iter().filter(|_| outcome.is_ok()).map(|topic| {
+        let is_denied = error_code == ErrorCode::CLUSTER_AUTHORIZATION_FAILED;
+        let otherwise = if is_denied { error_code } else { ErrorCode::UNKNOWN_TOPIC_OR_PARTITION };
+        let topics = request.topics.iter().filter(|_| outcome.is_ok() || is_denied).map(|topic| {
             let answer = |asked: &ReassignablePartition| {
                 let found = self
                     .known_log(topic.name, asked.partition_index)
                     .and_then(|log| verdicts.get(&log));
-                let (error_code, error_message) =
-                    found.cloned().unwrap_or((ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, None));
+                let (error_code, error_message) = found.cloned().unwrap_or((otherwise, None));
                 ReassignablePartitionResponse {
                     partition_index: asked.partition_index,
                     error_code,
@@ -181,7 +185,7 @@ impl Broker {
             ApiKey::ElectLeaders,
             to,
             body,
-            vec![item],
+            vec![self.rights(to).require(Operation::Alter, Resource::Cluster).and(item)],
             change_timeout(request.timeout_ms),
         );
     }
@@ -194,7 +198,8 @@ impl Broker {
     ) {
         let Some(image) = self.cluster.image() else { return };
         let every = || {
-            image.topics().map(|(id, it)| TopicPartitions {
+            let is_denied = verdict(outcome).0 == ErrorCode::CLUSTER_AUTHORIZATION_FAILED;
+            image.topics().filter(move |_| !is_denied).map(|(id, it)| TopicPartitions {
                 topic: &it.name,
                 partitions: it.logs(id).map(|log| log.partition).collect(),
             })

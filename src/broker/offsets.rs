@@ -4,7 +4,9 @@ use bytes::Bytes;
 
 use super::Broker;
 use super::jobs::{Reader, Task};
+use crate::auth::{Resource, Rights};
 use crate::store::{Chunk, Found, Read, ReadError, Wanted};
+use crate::wire::access::Operation;
 use crate::wire::ids::LogId;
 use crate::wire::kafka::list_offsets::*;
 use crate::wire::kafka::*;
@@ -36,10 +38,17 @@ impl Broker {
             .filter(|topic| !topic.partitions.is_empty())
             .map(|topic| (topic.name.into(), topic.partitions.len()))
             .collect();
-        let mut asked = Vec::new();
+        let (mut asked, rights) = (Vec::new(), self.rights(to));
         for topic in request.topics {
             asked.extend(topic.partitions.into_iter().map(|partition| {
-                (self.log_named(topic.name, partition.partition_index), partition)
+                (
+                    self.log_allowed(
+                        (&rights, Operation::Describe),
+                        topic.name,
+                        partition.partition_index,
+                    ),
+                    partition,
+                )
             }));
         }
         let is_read_committed = request.isolation_level == READ_COMMITTED;
@@ -181,9 +190,13 @@ impl Broker {
         to: ReplyTo,
         request: &OffsetForLeaderEpochRequest<'_>,
     ) {
+        let rights = Some(self.rights(to))
+            .filter(|it| !it.allows(Operation::ClusterAction, Resource::Cluster));
+        let rights = rights.unwrap_or(Rights::ALL);
         let answer = |topic: &str, asked: &OffsetForLeaderPartition| {
             let mut answer = EpochEndOffset { partition: asked.partition, ..Default::default() };
-            match self.end_of_epoch(topic, asked) {
+            let log = self.log_allowed((&rights, Operation::Describe), topic, asked.partition);
+            match log.and_then(|log| self.end_of_epoch(log, asked)) {
                 Ok(Some(end)) => (answer.leader_epoch, answer.end_offset) = end,
                 Ok(None) => {}
                 Err(code) => answer.error_code = code,
@@ -201,11 +214,10 @@ impl Broker {
 
     fn end_of_epoch(
         &self,
-        topic: &str,
+        log: LogId,
         asked: &OffsetForLeaderPartition,
     ) -> Result<Option<(i32, i64)>, ErrorCode> {
-        let readable =
-            self.readable(self.log_named(topic, asked.partition)?, asked.current_leader_epoch)?;
+        let readable = self.readable(log, asked.current_leader_epoch)?;
         let summary = &readable.log.summary;
         let (epoch, end) = summary.end_of_epoch(asked.leader_epoch);
         // A stand-in's log may stop short of the epoch's end, which a client would take for a loss.

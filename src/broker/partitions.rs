@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::Broker;
-use super::metadata::{TOPIC_OPERATIONS, ids, offline_replicas};
+use super::metadata::{ids, offline_replicas};
+use crate::auth::Resource;
 use crate::cluster::{Image, Partition, check_name};
 use crate::wire::ids::LogId;
 use crate::wire::kafka::*;
@@ -32,10 +33,14 @@ impl Broker {
             response.topics = all.collect();
             return self.connections.reply(to, &response);
         }
-        if names.is_empty() {
-            names.extend(image.topics().map(|(_, topic)| &*topic.name));
+        let (from, rights) = (request.cursor.clone().unwrap_or_default(), self.rights(to));
+        let hidden: Vec<_> =
+            names.extract_if(from.topic_name.., |name| !rights.sees_topic(name)).collect();
+        if request.topics.is_empty() {
+            names.extend(
+                image.topics().map(|(_, topic)| &*topic.name).filter(|it| rights.sees_topic(it)),
+            );
         }
-        let from = request.cursor.clone().unwrap_or_default();
         let mut room = request.response_partition_limit.clamp(1, PAGE_PARTITIONS_MAX) as usize;
         for &name in names.range(from.topic_name..) {
             if room == 0 {
@@ -47,7 +52,7 @@ impl Broker {
                     ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
                 });
                 response.topics.push(DescribeTopicPartitionsResponseTopic {
-                    topic_authorized_operations: TOPIC_OPERATIONS,
+                    topic_authorized_operations: rights.operations(Resource::Topic(name)),
                     ..refused(name, code)
                 });
                 continue;
@@ -68,9 +73,12 @@ impl Broker {
                 topic_id: id.0,
                 is_internal: topic.is_internal(),
                 partitions,
-                topic_authorized_operations: TOPIC_OPERATIONS,
+                topic_authorized_operations: rights.operations(Resource::Topic(name)),
             });
         }
+        response.topics.extend(
+            hidden.into_iter().map(|name| refused(name, ErrorCode::TOPIC_AUTHORIZATION_FAILED)),
+        );
         self.connections.reply(to, &response);
     }
 

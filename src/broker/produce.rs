@@ -8,13 +8,15 @@ use std::collections::btree_map::Entry;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::access::find_topic;
+use super::access::find_allowed;
 use super::admissions::Entrant;
 use super::checking::{Checking, Failure, Part, check};
 use super::commit_waits::Writer;
 use super::jobs::Task;
 use super::{Broker, Offer, milliseconds};
+use crate::auth::{Resource, Rights};
 use crate::store::Sequencing;
+use crate::wire::access::{Direction, Operation};
 use crate::wire::batch::Batch;
 use crate::wire::ids::LogId;
 use crate::wire::kafka::*;
@@ -36,9 +38,6 @@ const NO_ROOM: &str = "the broker's storage is full or failing; free some space,
 #[derive(Default)]
 pub struct Produces {
     waiting: BTreeMap<ReplyTo, Waiting>,
-    /// Set while a request is recoded, to the connections that wait their turn. A small request
-    /// can grow to megabytes there, so only one does at a time.
-    behind_recoding: Option<Vec<u64>>,
     /// Batches that were turned away, by producer, epoch, topic name or id, and partition. A log
     /// takes any sequence from a producer that it does not know, and must not take the batch that
     /// was in flight behind such a one.
@@ -80,15 +79,20 @@ fn not_admitted(code: ErrorCode, version: i16) -> Failure {
     Failure(code, Some(message))
 }
 
-fn decode(body: &[u8], version: i16) -> Result<ProduceRequest<'_>, Malformed> {
-    Reader::new(body, version, ApiKey::Produce.is_flexible(version)).read()
-}
-
 impl Broker {
+    fn decode_produce<'a>(
+        &self,
+        body: &'a [u8],
+        version: i16,
+    ) -> Result<ProduceRequest<'a>, Malformed> {
+        let reader = Reader::new(body, version, ApiKey::Produce.is_flexible(version));
+        reader.with_max_elements(self.settings.limits.request_elements).read()
+    }
+
     pub(super) fn produce(&mut self, to: ReplyTo, body: &mut [u8]) -> Result<Offer, Malformed> {
-        let request = decode(body, to.version)?;
+        let request = self.decode_produce(body, to.version)?;
         let (transactional_id, mut parts) =
-            (request.transactional_id, self.plan(to.version, &request, body));
+            (request.transactional_id, self.plan(to, &request, body));
         // A client may hear of a new topic or leader a moment before this node does.
         let is_early = |part: &Part| {
             part.target.map_or_else(
@@ -111,44 +115,48 @@ impl Broker {
         if self.awaits_admission(to, entrants) {
             return Ok(Offer::Wait);
         }
-        let recodes = parts.iter().any(Part::may_be_recoded);
-        if let Some(waiting) = self.produces.behind_recoding.as_mut().filter(|_| recodes) {
-            self.connections.take_back(to);
-            if !waiting.contains(&to.connection) {
-                waiting.push(to.connection);
-            }
-            return Ok(Offer::Wait);
-        }
-        let is_compressed =
-            |part: &Part| Batch::first(&body[part.range.clone()]).is_ok_and(Batch::is_compressed);
-        if recodes || parts.iter().any(is_compressed) {
-            if recodes {
-                self.produces.behind_recoding = Some(Vec::new());
-            }
+        self.throttle(to, Direction::Produce, body.len());
+        let needs_codec = |part: &Part| {
+            let batch = Batch::first(&body[part.range.clone()]);
+            part.may_be_recoded() || part.target.is_ok() && batch.is_ok_and(Batch::is_compressed)
+        };
+        if parts.iter().any(needs_codec) {
+            self.connections.set_work(to, body.len() + size_of_val(&*parts));
             let body = self.logs.pool().copy(body);
-            self.start(Task::Check(Box::new(Checking { to, body, parts, recodes })));
+            self.start(Task::Check(Box::new(Checking::new(to, body, parts))));
         } else {
-            check(body, &mut parts, &mut Vec::new());
-            self.append_parts(to, &decode(body, to.version)?, &parts);
+            check(body, &mut parts);
+            self.append_parts(to, &self.decode_produce(body, to.version)?, &parts);
         }
         Ok(Offer::Taken)
     }
 
-    pub(super) fn produce_checked(&mut self, checking: &Checking) {
-        let waiting = self.produces.behind_recoding.take_if(|_| checking.recodes);
-        // Before this connection is released, or it would take the next turn as well.
-        self.connections.resume(waiting.unwrap_or_default());
-        if let Ok(request) = decode(&checking.body, checking.to.version) {
+    pub(super) fn produce_checked(&mut self, mut checking: Box<Checking>) {
+        if !checking.is_done() {
+            checking.is_heavy = true;
+            self.start(Task::Check(checking));
+        } else if let Ok(request) = self.decode_produce(&checking.body, checking.to.version) {
             self.append_parts(checking.to, &request, &checking.parts);
         }
     }
 
-    fn plan(&self, version: i16, request: &ProduceRequest<'_>, body: &[u8]) -> Vec<Part> {
+    fn plan(&self, to: ReplyTo, request: &ProduceRequest<'_>, body: &[u8]) -> Vec<Part> {
+        let (rights, batches) =
+            (self.rights(to), request.topic_data.iter().flat_map(|it| &it.partition_data));
+        let mut batches = batches.flat_map(|it| Batch::first(it.records));
+        let allowed = match request.transactional_id {
+            Some(id) if batches.any(|it| it.is_transactional()) => {
+                rights.check(Operation::Write, Resource::Transaction(id))
+            }
+            _ => Ok(()),
+        };
         let mut parts = Vec::with_capacity(
             request.topic_data.iter().map(|topic| topic.partition_data.len()).sum(),
         );
         for data in &request.topic_data {
-            let topic = self.produce_topic(version, request, data);
+            let topic = allowed
+                .map_err(Failure::from)
+                .and_then(|()| self.produce_topic(&rights, to.version, request, data));
             parts.extend(data.partition_data.iter().map(|partition| {
                 let start = partition
                     .records
@@ -170,13 +178,15 @@ impl Broker {
 
     fn produce_topic(
         &self,
+        rights: &Rights,
         version: i16,
         request: &ProduceRequest<'_>,
         data: &TopicProduceData<'_>,
     ) -> Result<(LogId, Rules), Failure> {
         let image = self.cluster.image().ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
-        let (id, topic) = find_topic(
+        let (id, topic) = find_allowed(
             image,
+            (rights, Operation::Write),
             data.name,
             (version >= FIRST_VERSION_WITH_TOPIC_IDS).then_some(data.topic_id),
         )?;
@@ -195,6 +205,7 @@ impl Broker {
             zstd_allowed: version >= FIRST_VERSION_WITH_ZSTD,
             timestamps: topic.settings.timestamps(self.clock.wall_ms),
             compression: topic.settings.compression(),
+            max_records_bytes: self.settings.limits.decompressed_bytes,
         };
         Ok((LogId { topic: id, partition: 0 }, rules))
     }
@@ -202,7 +213,8 @@ impl Broker {
     fn append_parts(&mut self, to: ReplyTo, request: &ProduceRequest<'_>, parts: &[Part]) {
         let deadline = self.clock.now + milliseconds(request.timeout_ms);
         let (mut parts, mut waits, mut has_failed) = (parts.iter().zip(0..), 0, false);
-        let mut response = ProduceResponse::default();
+        let throttle_time_ms = self.throttle_time_ms(to, Direction::Produce, 0);
+        let mut response = ProduceResponse { throttle_time_ms, ..Default::default() };
         response.responses.reserve_exact(request.topic_data.len());
         for topic in &request.topic_data {
             let mut partition_responses = Vec::with_capacity(topic.partition_data.len());
@@ -264,6 +276,7 @@ impl Broker {
             _ if waits == 0 => self.connections.reply_frame(to, self.produce_frame(to, response)),
             _ => {
                 let (frame, failures) = (self.produce_frame(to, response), BTreeMap::new());
+                self.connections.set_work(to, frame.capacity());
                 self.produces.waiting.insert(to, Waiting { frame, waits, failures });
                 self.connections.release(to);
             }
@@ -424,6 +437,10 @@ impl Broker {
 }
 
 impl Produces {
+    pub fn forget(&mut self, connection: u64) {
+        self.waiting.retain(|to, _| to.connection != connection);
+    }
+
     fn overtakes(&self, sender: (i64, i16, u32, i32), sequence: i32, now: Duration) -> bool {
         self.refusals
             .get(&sender)

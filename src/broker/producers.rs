@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Broker;
+use crate::wire::access::Operation;
 use crate::wire::kafka::*;
 
 /// In one answer, about 2 MiB.
@@ -30,10 +31,11 @@ impl Broker {
         to: ReplyTo,
         request: &DescribeProducersRequest<'_>,
     ) {
-        let (mut seen, mut described) = (BTreeSet::new(), 0);
+        let (mut seen, mut described, rights) = (BTreeSet::new(), 0, self.rights(to));
         let mut describe = |name, partition_index| {
             let mut answer = ProducersOfPartition { partition_index, ..Default::default() };
-            match self.log_named(name, partition_index).and_then(|log| self.writable(log)) {
+            let log = self.log_allowed((&rights, Operation::Read), name, partition_index);
+            match log.and_then(|log| self.writable(log)) {
                 Err(code) => answer.error_code = code,
                 Ok(_) if described >= DESCRIBED_MAX || !seen.insert((name, partition_index)) => {
                     answer.error_code = ErrorCode::POLICY_VIOLATION;

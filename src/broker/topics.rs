@@ -3,12 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::configs::{DESCRIBED_MAX, Defaults};
+use super::configs::Defaults;
 use super::{Broker, milliseconds};
+use crate::auth::Resource;
 use crate::cluster::{TopicSettings, check_name};
+use crate::wire::access::Operation;
 use crate::wire::ids::{NodeId, TopicId};
 use crate::wire::kafka::*;
 use crate::wire::peer::{self, Done, NewTopic, Nodes, Outcome, Refusal, TopicRef};
+
+/// For requests that name no timeout of their own.
+pub const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Clients that mean "do not wait" send 0, and still expect the change to be made.
 pub fn change_timeout(timeout_ms: i32) -> Duration {
@@ -16,11 +21,15 @@ pub fn change_timeout(timeout_ms: i32) -> Duration {
 }
 
 /// The code and the message of an outcome.
-pub fn verdict(outcome: &Outcome) -> (ErrorCode, ErrorMessage<'_>) {
+pub fn verdict<T>(outcome: &Result<T, Refusal>) -> (ErrorCode, ErrorMessage<'_>) {
     match outcome {
         Ok(_) => (ErrorCode::NONE, None),
         Err(refusal) => (ErrorCode(refusal.code), Some(refusal.message.as_str().into())),
     }
+}
+
+pub fn invalid_request<T>(message: impl Into<String>) -> Result<T, Refusal> {
+    Err(Refusal::new(ErrorCode::INVALID_REQUEST, message))
 }
 
 /// Refuses each item that a request names more than once.
@@ -87,11 +96,16 @@ impl Broker {
         body: &[u8],
     ) {
         let once = refuse_repeats(request.topics.iter().map(|topic| topic.name));
+        let rights = self.rights(to);
         let items = request
             .topics
             .iter()
             .map(|topic| {
-                once(&topic.name).and_then(|()| self.new_topic(topic, request.validate_only))
+                once(&topic.name)?;
+                if !rights.may_create_topic(topic.name) {
+                    rights.require(Operation::Create, Resource::Topic(topic.name))?;
+                }
+                self.new_topic(topic, request.validate_only)
             })
             .collect();
         self.call_controller(
@@ -137,8 +151,9 @@ impl Broker {
         request: &CreateTopicsRequest<'_>,
         outcomes: &[Outcome],
     ) {
-        let defaults = Defaults::of(&self.settings);
-        let given: Vec<_> = request.topics.iter().take(DESCRIBED_MAX).map(settings_of).collect();
+        let (defaults, rights) = (Defaults::of(&self.settings), self.rights(to));
+        let given: Vec<_> =
+            request.topics.iter().take(self.described_max()).map(settings_of).collect();
         let topics =
             request.topics.iter().zip(outcomes).enumerate().map(|(place, (topic, outcome))| {
                 let (error_code, error_message) = verdict(outcome);
@@ -149,8 +164,14 @@ impl Broker {
                     ..Default::default()
                 };
                 if let Ok(Done::Topic { id, partitions, factor, .. }) = outcome {
-                    (result.topic_id, result.num_partitions, result.replication_factor) =
-                        (id.0, *partitions as i32, *factor as i16);
+                    result.topic_id = id.0;
+                    if let Err(code) =
+                        rights.check(Operation::DescribeConfigs, Resource::Topic(topic.name))
+                    {
+                        return CreatableTopicResult { topic_config_error_code: code, ..result };
+                    }
+                    (result.num_partitions, result.replication_factor) =
+                        (*partitions as i32, *factor as i16);
                     let all = given.get(place).into_iter().flatten();
                     let all = all.flat_map(|given| defaults.describe(given, usize::from(*factor)));
                     let created = |DescribedConfig { name, value, config_source, .. }| {
@@ -171,8 +192,10 @@ impl Broker {
         body: &[u8],
     ) {
         let once = refuse_repeats(request.topics.iter().map(|topic| topic.name));
+        let rights = self.rights(to);
         let items = request.topics.iter().map(|topic| {
             once(&topic.name)?;
+            rights.require(Operation::Alter, Resource::Topic(topic.name))?;
             self.log_named(topic.name, 0)
                 .map_err(|code| Refusal::new(code, "there is no such topic"))?;
             let given = topic.assignments.as_ref();
@@ -218,7 +241,7 @@ impl Broker {
         body: &[u8],
     ) {
         let Some(image) = self.cluster.image() else { return };
-        let once = refuse_repeats(named_for_deletion(request));
+        let (once, rights) = (refuse_repeats(named_for_deletion(request)), self.rights(to));
         let item = |named: (Option<&'a str>, Uuid)| {
             once(&named)?;
             // By id where it is known, so that a repeated call cannot hit a successor of that name.
@@ -234,6 +257,23 @@ impl Broker {
                     ));
                 }
             };
+            let (name, is_there) = match &which {
+                TopicRef::Id(id) => (image.topic(*id).map(|topic| &*topic.name), true),
+                TopicRef::Name(name) => (Some(&**name), false),
+            };
+            // This node may not know of the topic yet, and the controller checks no rights.
+            let missing = |code| Err(Refusal::new(code, "there is no such topic"));
+            match name.map(Resource::Topic) {
+                Some(topic) => {
+                    rights.require(Operation::Describe, topic)?;
+                    if !is_there && !rights.allows(Operation::Delete, topic) {
+                        return missing(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+                    }
+                    rights.require(Operation::Delete, topic)?;
+                }
+                None if !rights.is_admin() => return missing(ErrorCode::UNKNOWN_TOPIC_ID),
+                None => {}
+            }
             Ok(peer::Request::DeleteTopic(which))
         };
         let items = named_for_deletion(request).map(item).collect();
@@ -252,6 +292,9 @@ impl Broker {
         request: &DeleteTopicsRequest<'_>,
         outcomes: &[Outcome],
     ) {
+        let (image, rights) = (self.cluster.image(), self.rights(to));
+        let visible =
+            |id| Some(&*image?.topic(TopicId(id))?.name).filter(|it| rights.sees_topic(it));
         let responses =
             named_for_deletion(request).zip(outcomes).map(|((name, topic_id), outcome)| {
                 match (outcome, verdict(outcome)) {
@@ -265,6 +308,8 @@ impl Broker {
                         DeletableTopicResult { name, ..Default::default() }
                     }
                     (_, (error_code, error_message)) => {
+                        let is_denied = error_code == ErrorCode::TOPIC_AUTHORIZATION_FAILED;
+                        let name = name.or_else(|| visible(topic_id).filter(|_| is_denied));
                         DeletableTopicResult { name, topic_id, error_code, error_message }
                     }
                 }

@@ -4,13 +4,16 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::client::Cluster;
 use super::options::{Bootstrap, topic_name};
 use super::{Failure, counted, print_report, say};
+use crate::config;
 use crate::wire::ids::NodeId;
 use crate::wire::manage::{Order, Plan, Question, Status};
+use crate::wire::secret::LinkKey;
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
 const REPORT_EVERY: Duration = Duration::from_secs(5);
@@ -24,7 +27,8 @@ Examples:
   pipit cluster status -b 192.0.2.11
   pipit cluster rebalance              after adding a broker
   pipit cluster remove 104 --yes
-  pipit cluster replicas readings 3")]
+  pipit cluster replicas readings 3
+  pipit cluster change-secret          after removing a stolen gateway")]
 pub struct Args {
     #[command(subcommand)]
     command: Command,
@@ -62,6 +66,14 @@ enum Command {
         #[command(flatten)]
         consent: Consent,
     },
+    /// Give the running nodes a new cluster secret, and shut out all that have only the old one
+    ChangeSecret {
+        /// Take it from this file [default: make one, and print it]
+        #[arg(long, value_name = "FILE")]
+        secret_file: Option<PathBuf>,
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// Let the node that is asked carry on after a majority of the voters is gone for good
     Recover(Consent),
 }
@@ -76,12 +88,22 @@ struct Consent {
     no_wait: bool,
 }
 
+#[derive(serde::Serialize)]
+struct NewSecret<'a> {
+    /// `None` if the operator gave it.
+    secret: Option<&'a String>,
+    notes: Vec<String>,
+}
+
 pub fn run(args: Args) -> Result<(), Failure> {
     let mut cluster = Cluster::connect(args.bootstrap)?;
     let (order, consent) = match args.command {
         Command::Status => {
             let status: Status = cluster.ask(&Question::Status)?;
             return print_report(args.json, &status, show_status);
+        }
+        Command::ChangeSecret { secret_file, consent } => {
+            return change_secret(&mut cluster, secret_file.as_deref(), &consent, args.json);
         }
         Command::Rebalance(consent) => (Order::Rebalance, consent),
         Command::Remove { node, cancel: true, consent, .. } => (Order::Keep(NodeId(node)), consent),
@@ -104,6 +126,55 @@ pub fn run(args: Args) -> Result<(), Failure> {
     }
     let started: Plan = cluster.ask(&change(false))?;
     if consent.no_wait { Ok(()) } else { wait(&mut cluster, &order, &started) }
+}
+
+/// The new secret is shown before anything changes, so that a power cut cannot take it along.
+fn change_secret(
+    cluster: &mut Cluster,
+    file: Option<&Path>,
+    consent: &Consent,
+    as_json: bool,
+) -> Result<(), Failure> {
+    let secret = match file {
+        Some(path) => config::secret_in(path)
+            .map_err(|cause| Failure::usage(format!("cannot use {}: {cause}", path.display())))?,
+        None => super::serve::new_secret()?,
+    };
+    let change =
+        |only_asking| Question::ChangeSecret { key: LinkKey::from_secret(&secret), only_asking };
+    let Plan { mut notes, .. } = cluster.ask(&change(true))?;
+    let is_needed = !notes.is_empty();
+    notes.push(match is_needed {
+        true => "afterwards, put it in every node's settings; those that took part ignore the old one there".to_owned(),
+        false => "the cluster has this secret already".to_owned(),
+    });
+    print_report(as_json, &NewSecret { secret: file.is_none().then_some(&secret), notes }, |it| {
+        it.secret
+            .iter()
+            .map(|secret| format!("the new secret: {secret}"))
+            .chain(it.notes.clone())
+            .collect()
+    })?;
+    if is_needed && !consent.yes {
+        confirm()?;
+    }
+    cluster.ask::<Plan>(&change(false))?;
+    let mut report_at = Instant::now() + REPORT_EVERY;
+    while !consent.no_wait
+        && let Status { changing_secret: Some(mut nodes), nodes: all, .. } =
+            cluster.keep_asking(&Question::Status)?
+    {
+        nodes.retain(|id| all.iter().any(|node| node.id == *id && !node.live));
+        if Instant::now() >= report_at {
+            report_at = Instant::now() + REPORT_EVERY;
+            say(format_args!(
+                "the old secret holds until all have the new one; start the nodes that have gone down ({}), or run this again to shut them out",
+                joined(&nodes)
+            ));
+        }
+        std::thread::sleep(POLL_EVERY);
+    }
+    Ok(())
 }
 
 fn confirm() -> Result<(), Failure> {
@@ -231,5 +302,8 @@ fn show_status(status: &Status) -> Vec<String> {
     ] {
         lines.extend((!partitions.is_empty()).then(|| format!("\n{what}: {}", joined(partitions))));
     }
+    lines.extend(status.changing_secret.iter().map(|nodes| {
+        format!("\nthe secret is being changed, which needs all of these nodes: {}", joined(nodes))
+    }));
     lines
 }

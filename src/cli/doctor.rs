@@ -81,7 +81,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         report.storage(&options.data_dir);
         report.clock();
         if !runs_on_others {
-            report.port("kafka.listen", options.kafka_listen, is_running);
+            report.port("kafka.listen", options.listeners[0].address, is_running);
             if options.secret.is_some() {
                 report.port("cluster.listen", options.peer_listen, is_running);
             }
@@ -89,7 +89,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         report.limits(&options);
         report.seeds(&options);
         if is_running && !runs_on_others {
-            report.members(options.kafka_listen, !options.broker.cluster.seeds.is_empty());
+            report.members(options.listeners[0].address, !options.broker.cluster.seeds.is_empty());
         }
     }
     print_report(args.json, &report, show)?;
@@ -259,12 +259,13 @@ impl Report {
     }
 
     fn limits(&mut self, options: &Options) {
-        let (wanted, allowed) = (options.max_connections, runtime::descriptors_for_clients());
+        let (wanted, allowed) =
+            (options.broker.limits.connections, runtime::descriptors_for_clients());
         let found = format!("open files allow {} of {wanted} connections", allowed.min(wanted));
         let advice = "raise the hard limit (`ulimit -Hn`, or LimitNOFILE in the unit), or lower kafka.max_connections";
         self.warn_if(allowed < wanted, "limits", found, advice);
         if let Some(available) = probes::available_memory_bytes() {
-            let is_short = available < WORKING_BYTES + options.max_request_bytes as u64;
+            let is_short = available < WORKING_BYTES + options.limits().request_bytes as u64;
             let found = format!("{} MiB of memory are available", available / MIB);
             self.warn_if(
                 is_short,

@@ -111,13 +111,13 @@ fn serve(args: &Args) -> Result<(), Failure> {
 }
 
 /// 160 random bits, in characters that are safe in any shell or file and hard to mistake.
-pub fn print_secret() -> Result<(), Failure> {
+pub fn new_secret() -> Result<String, Failure> {
     const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
-    let secret: String = runtime::random::<32>()
-        .map_err(Failure::failed)?
-        .iter()
-        .map(|byte| char::from(ALPHABET[usize::from(byte % 32)]))
-        .collect();
-    writeln!(std::io::stdout(), "{secret}")
+    let random = runtime::random::<32>().map_err(Failure::failed)?;
+    Ok(random.iter().map(|byte| char::from(ALPHABET[usize::from(byte % 32)])).collect())
+}
+
+pub fn print_secret() -> Result<(), Failure> {
+    writeln!(std::io::stdout(), "{}", new_secret()?)
         .map_err(|error| Failure::failed(format!("cannot print the secret: {error}")))
 }

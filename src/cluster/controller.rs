@@ -119,7 +119,10 @@ impl Controller {
         let silent = self.silent_members(quorum.image());
         let wants_upkeep =
             self.ticks >= UPKEEP_TICKS && self.upkeep_index != Some(quorum.applied());
-        if !silent.is_empty() || !self.queue.is_empty() || wants_upkeep {
+        if let Some(change) = quorum.end_of_change_of_secret() {
+            log::info!("the cluster secret has been changed");
+            quorum.propose(&[change], false);
+        } else if !silent.is_empty() || !self.queue.is_empty() || wants_upkeep {
             let draft = self.draft(quorum, &silent, wants_upkeep, limits);
             if draft.changes.is_empty() {
                 ready.append(&mut self.answers);
@@ -233,6 +236,15 @@ impl Controller {
             }
             Request::Manage { order, only_asking } => {
                 return draft.manage(order, *only_asking, limits);
+            }
+            Request::EditUser { name, initial, edits } => {
+                return draft.edit_user(name, initial, edits);
+            }
+            Request::CreateAcl(acl) => return draft.create_acl(acl),
+            Request::DeleteAcls(filter) => return draft.delete_acls(filter),
+            Request::SetQuotas { entity, rates } => return draft.set_quotas(entity, rates),
+            Request::ChangeSecret { current, next, only_asking } => {
+                return draft.attempt(*only_asking, |draft| draft.change_secret(*current, *next));
             }
             Request::DescribeQuorum => {
                 let members = draft.image.members.iter().map(|(&node, member)| {

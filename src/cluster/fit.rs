@@ -47,7 +47,7 @@ pub fn check(
         ));
     }
     let has_peers = image.map_or(identity.is_some(), |image| image.members.len() > 1);
-    if has_peers && !settings.has_secret {
+    if has_peers && settings.key.is_none() {
         return Err("the data folder belongs to a cluster of several nodes, but cluster.secret is not set; set it, or use another folder".to_owned());
     }
     let knows_nobody =

@@ -7,6 +7,7 @@ use super::links::{LinkId, Target};
 use super::rebirth::is_usurped;
 use crate::store::Logs;
 use crate::wire::peer::{Boot, FORMAT_LEVEL, Hello, Message, PROTOCOL_VERSION, Rejection};
+use crate::wire::secret::LinkKey;
 
 /// A peer that is refused for what it is will not have changed a moment later.
 const REFUSED_FOR: Duration = Duration::from_secs(5);
@@ -21,18 +22,22 @@ pub enum Closure {
 
 impl Cluster {
     /// A peer has connected and proved that it holds the secret.
-    pub fn link_accepted(&mut self, now: Duration) -> Option<LinkId> {
-        self.links.add(now, None).inspect(|&link| self.link_opened(link))
+    pub fn link_accepted(&mut self, now: Duration, key: LinkKey) -> Option<LinkId> {
+        self.links.add(now, None).inspect(|&link| self.link_opened(link, key))
     }
 
-    pub fn link_opened(&mut self, link: LinkId) {
+    pub fn link_opened(&mut self, link: LinkId, key: LinkKey) {
+        // The secret may have changed during the handshake.
+        if !self.may_link(key, None) {
+            return self.links.close(link);
+        }
         let hello = Hello {
             store: self.identity.store,
             boot: self.boot,
             lineage: self.identity.lineage,
             cluster: self.image().map(|image| image.mark),
         };
-        self.links.greet(link, &hello);
+        self.links.greet(link, key, &hello);
     }
 
     pub fn link_closed(&mut self, now: Duration, link: LinkId, closure: Closure) {
@@ -100,6 +105,13 @@ impl Cluster {
                 "speaks a newer version of the peer protocol; upgrade pipit here",
             );
         };
+        if !self.links.key(link).is_some_and(|key| self.may_link(key, Some(hello.store))) {
+            return self.refuse(
+                now,
+                link,
+                "has only the old cluster secret, and was down when its change began",
+            );
+        }
         if let Some(reason) = self.objection(&hello) {
             return self.refuse(now, link, reason);
         }

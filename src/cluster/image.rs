@@ -7,10 +7,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::access::{Access, AccessChange};
 use super::topic_settings::TopicSettings;
 use crate::wire::ids::{LogId, NodeId, StoreId, TopicId};
 use crate::wire::kafka::is_internal;
 use crate::wire::peer::{Boot, ClusterMark, Endpoints, Nodes};
+use crate::wire::secret::Keyring;
 
 /// Cheap to clone: the controller tries changes out on a copy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,6 +21,9 @@ pub struct Image {
     pub members: BTreeMap<NodeId, Member>,
     /// The latest stores to have been removed or replaced, so that they can be told.
     pub retired: Vec<StoreId>,
+    pub access: Arc<Access>,
+    /// `None` until the secret is first changed.
+    pub keyring: Option<Keyring>,
     topics: BTreeMap<TopicId, Arc<Topic>>,
     names: BTreeMap<Arc<str>, TopicId>,
 }
@@ -93,6 +98,8 @@ pub enum Change {
     Member(NodeId, Option<Box<Member>>),
     Topic(TopicId, Option<Arc<Topic>>),
     Partition(LogId, Partition),
+    Access(Box<AccessChange>),
+    Keyring(Box<Keyring>),
 }
 
 /// What some changes touched.
@@ -102,6 +109,8 @@ pub struct Touched {
     pub everything: bool,
     pub logs: BTreeSet<LogId>,
     pub deleted_topics: Vec<Arc<str>>,
+    pub acls: bool,
+    pub quotas: bool,
 }
 
 const RETIRED_MAX: usize = 256;
@@ -109,7 +118,8 @@ const RETIRED_MAX: usize = 256;
 impl Image {
     pub fn new(mark: ClusterMark, node: NodeId, founder: Member) -> Self {
         let members = BTreeMap::from([(node, founder)]);
-        Self { mark, members, retired: Vec::new(), topics: BTreeMap::new(), names: BTreeMap::new() }
+        let (retired, access, keyring, topics, names) = Default::default();
+        Self { mark, members, retired, access, keyring, topics, names }
     }
 
     pub fn topic(&self, id: TopicId) -> Option<&Topic> {
@@ -185,6 +195,13 @@ impl Image {
 
     pub fn apply(&mut self, change: Change, touched: &mut Touched) {
         match change {
+            Change::Access(change) => {
+                let is_quota = matches!(*change, AccessChange::Quota(..));
+                (touched.quotas, touched.acls) =
+                    (touched.quotas || is_quota, touched.acls || !is_quota);
+                Arc::make_mut(&mut self.access).apply(*change);
+            }
+            Change::Keyring(keyring) => self.keyring = Some(*keyring),
             Change::Member(node, member) => {
                 touched.everything = true;
                 let store = member.as_ref().map(|member| member.store);
@@ -222,7 +239,7 @@ impl Image {
 
     /// Takes the place of an older image.
     pub fn replace(&mut self, newer: Self, touched: &mut Touched) {
-        touched.everything = true;
+        (touched.everything, touched.acls, touched.quotas) = (true, true, true);
         let gone = self.topics.iter().filter(|(id, _)| !newer.topics.contains_key(id));
         touched.deleted_topics.extend(gone.map(|(_, topic)| topic.name.clone()));
         *self = newer;

@@ -51,6 +51,7 @@ impl Identity {
             cluster: None,
             predecessor: None,
             known_members: Vec::new(),
+            keyring: None,
         }
     }
 
@@ -165,7 +166,7 @@ impl Cluster {
         (self.identity.node, self.identity.cluster) = (Some(node), Some(cluster));
         logs.note(notes::SNAPSHOT, Some(encode(snapshot)));
         self.boot_written = self.identity.write(logs);
-        self.quorum = Some(quorum);
+        (self.quorum, self.keys_as_of) = (Some(quorum), None);
         self.touched.everything = true;
         // The peers know these links as an applicant's.
         self.links.close_all();

@@ -12,6 +12,7 @@ use crate::wire::ids::StoreId;
 use crate::wire::peer::{
     self, Hello, Listener, Message, PROTOCOL_VERSION, Progress, ReplicaMessage,
 };
+use crate::wire::secret::LinkKey;
 
 const PING_AFTER: Duration = Duration::from_secs(1);
 /// Four pings in a row. It also bounds a dial and the exchange of hellos.
@@ -54,6 +55,8 @@ pub enum Target {
 
 struct Link {
     dialled: Option<Target>,
+    /// The one that both ends have proved to hold, once the link is open.
+    key: Option<LinkKey>,
     peer: Option<Hello>,
     /// The other end is of an earlier incarnation, and may only object to this one.
     is_outdated: bool,
@@ -129,6 +132,7 @@ impl Links {
             self.next_id += 1;
             let link = Link {
                 dialled,
+                key: None,
                 peer: None,
                 is_outdated: false,
                 heard_at: now,
@@ -184,10 +188,22 @@ impl Links {
         }
     }
 
-    pub fn greet(&mut self, link: LinkId, hello: &Hello) {
-        if !self.links.contains_key(&link) {
+    /// Each open link with its key, and its peer if that has said hello.
+    pub fn keys(&self) -> impl Iterator<Item = (LinkId, LinkKey, Option<StoreId>)> {
+        self.links
+            .iter()
+            .filter_map(|(&id, it)| Some((id, it.key?, it.peer.map(|peer| peer.store))))
+    }
+
+    pub fn key(&self, link: LinkId) -> Option<LinkKey> {
+        self.links.get(&link)?.key
+    }
+
+    pub fn greet(&mut self, link: LinkId, key: LinkKey, hello: &Hello) {
+        let Some(open) = self.links.get_mut(&link) else {
             return self.outputs.push(LinkOutput::Close(link));
-        }
+        };
+        open.key = Some(key);
         let mut frame = self.pool.take(0);
         peer::encode_into(&(PROTOCOL_VERSION, hello), &mut frame);
         self.outputs.push(LinkOutput::Send { link, lane: Lane::Control, frame });

@@ -88,11 +88,15 @@ impl MetadataLog {
     /// The image with every entry applied, committed or not: any of them may have been.
     pub fn latest_image(&self) -> Image {
         let mut image = self.image.clone();
-        let entries = (self.applied + 1..=self.last()).filter_map(|index| self.entry(index));
-        let changes =
-            entries.filter_map(|entry| postcard::from_bytes::<Vec<Change>>(&entry.changes).ok());
-        changes.flatten().for_each(|change| image.apply(change, &mut Touched::default()));
+        self.unapplied().for_each(|change| image.apply(change, &mut Touched::default()));
         image
+    }
+
+    pub fn unapplied(&self) -> impl Iterator<Item = Change> {
+        let entries = (self.applied + 1..=self.last()).filter_map(|index| self.entry(index));
+        entries
+            .filter_map(|entry| postcard::from_bytes::<Vec<Change>>(&entry.changes).ok())
+            .flatten()
     }
 
     pub fn snapshot(&self) -> Snapshot {

@@ -4,6 +4,7 @@
 //! A lone gateway is a cluster of one on the same code. The metadata is served from this node's own
 //! copy whether or not a quorum is in reach. Records are not this module's business.
 
+mod access;
 mod calls;
 mod contact;
 mod controller;
@@ -23,6 +24,7 @@ mod placement;
 mod quorum;
 mod raft_wire;
 mod rebirth;
+mod secret;
 mod session;
 mod setting_table;
 mod topic_settings;
@@ -33,6 +35,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
+pub use access::Access;
 pub use calls::CallId;
 pub use election::default_min_in_sync;
 pub use handshake::Closure;
@@ -40,6 +43,7 @@ pub use image::{Image, Member, Partition, Standing, Topic, Touched};
 pub use links::{Lane, LinkId, LinkOutput, Links};
 pub use notes::Doubt;
 pub use rebirth::EPOCH_LEAP;
+pub use secret::LinkKeys;
 pub use setting_table::{SETTINGS, Setting};
 pub use topic_settings::{Cleanup, Compacting, TopicSettings, WhenFull};
 pub use topics::{Limits, check_name};
@@ -56,6 +60,7 @@ use crate::wire::ids::{NodeId, StoreId};
 use crate::wire::peer::{
     Boot, Endpoints, Message, Outcome, Progress, RaftKind, Rejection, Request,
 };
+use crate::wire::secret::LinkKey;
 
 /// The unit of every timeout in the quorum and the controller.
 const TICK: Duration = Duration::from_millis(100);
@@ -67,8 +72,8 @@ const RELAY_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct ClusterSettings {
     pub node_id: Option<NodeId>,
     pub is_witness: bool,
-    /// Whether the node has a secret, and so can have peers.
-    pub has_secret: bool,
+    /// From the secret in the settings. Without one the node can have no peers.
+    pub key: Option<LinkKey>,
     /// Whether a blank store may start a new cluster.
     pub may_found: bool,
     /// Whether it first gives the members of an existing one time to call.
@@ -97,6 +102,9 @@ pub struct Cluster {
     calls: Calls,
     finished: Vec<(CallId, Outcome)>,
     pub links: Links,
+    link_keys: LinkKeys,
+    /// The last entry and the last applied one, when those were worked out.
+    keys_as_of: Option<((u64, u64), u64)>,
     /// The furthest that each member's store has been seen to come.
     remembered: BTreeMap<StoreId, Boot>,
     doubt: Option<Doubt>,
@@ -186,6 +194,8 @@ impl Cluster {
             calls: Calls::new(rng.u64(..)),
             finished: Vec::new(),
             links: Links::new(logs.pool().clone()),
+            link_keys: LinkKeys::new(),
+            keys_as_of: None,
             remembered: BTreeMap::new(),
             touched: Touched { everything: true, ..Touched::default() },
             peers_changed: false,
@@ -198,6 +208,7 @@ impl Cluster {
             failure: None,
             rng,
         };
+        cluster.review_keys();
         if notes.contains_key(&LOST_WRITES) {
             cluster.lost_writes(logs);
             // Entries past a gap in the metadata log are in no copy of it that is still used.
@@ -494,6 +505,9 @@ impl Cluster {
                     "the cluster's metadata cannot be read ({error}); upgrade pipit on this node"
                 )),
             };
+        // Before anything leaves, since a new key must reach nobody who is shut out.
+        self.review_keys();
+        let Some(quorum) = &mut self.quorum else { return };
         for (to, message) in messages {
             if !self.links.send(to, &Message::Raft(message)) {
                 quorum.link_lost(to);

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::wire::ids::{NodeId, StoreId};
 use crate::wire::peer::Lineage;
+use crate::wire::secret::Keyring;
 
 pub const IDENTITY: u64 = 0;
 pub const SNAPSHOT: u64 = 1;
@@ -30,6 +31,8 @@ pub struct Identity {
     pub predecessor: Option<StoreId>,
     /// Where the predecessor last knew its peers to be.
     pub known_members: Vec<String>,
+    /// As the metadata last had it, for while this store has none.
+    pub keyring: Option<Keyring>,
 }
 
 /// The logs on this card may not be what the metadata takes them for.

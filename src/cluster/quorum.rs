@@ -84,6 +84,10 @@ impl Quorum {
         self.node.store().latest_image()
     }
 
+    pub fn unapplied(&self) -> impl Iterator<Item = Change> {
+        self.node.store().unapplied()
+    }
+
     pub fn applied(&self) -> u64 {
         self.node.store().applied
     }

@@ -204,6 +204,7 @@ impl Cluster {
         self.identity = Identity {
             lineage: self.identity.lineage,
             cluster: self.identity.cluster,
+            keyring: self.identity.keyring.take(),
             predecessor: Some(self.identity.store),
             known_members: other_addresses(quorum.image(), self.identity.node),
             ..Identity::new(self.identity.node, &mut self.rng)

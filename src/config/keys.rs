@@ -1,7 +1,8 @@
-//! Every setting: its name, and what it does to the options. `docs/settings.md` describes each.
+//! Every setting but a listener's: its name, and what it does to the options. `docs/settings.md`
+//! describes each.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use log::LevelFilter;
@@ -9,21 +10,21 @@ use log::LevelFilter;
 use super::file::read_text;
 use super::host::{self, Host};
 use super::values::{self, Parsed, count, size, switch};
-use crate::broker::BrokerSettings;
-use crate::runtime::Options;
+use crate::broker::{BrokerSettings, MEMORY_BYTES_MIN};
+use crate::runtime::{Listening, Options};
 use crate::store::{MaxSize, StoreSettings};
+use crate::wire::access::USER_BYTES_MAX;
 use crate::wire::ids::NodeId;
 
-const KAFKA_PORT: u16 = 9092;
 const PEER_PORT: u16 = 9093;
 /// Anyone who can reach the peer port may guess at the secret offline.
 const SECRET_CHARS_MIN: usize = 20;
+const PASSWORD_CHARS_MIN: usize = 8;
 const SEEDS_MAX: usize = 32;
 const ANY: std::ops::RangeInclusive<u32> = 1..=i32::MAX as u32;
 
 pub struct Config {
     pub options: Options,
-    pub allow_anonymous: bool,
     pub log_level: LevelFilter,
     pub host: Host,
 }
@@ -32,21 +33,17 @@ impl Default for Config {
     fn default() -> Self {
         let options = Options {
             data_dir: "pipit-data".into(),
-            kafka_listen: SocketAddr::new(Ipv4Addr::LOCALHOST.into(), KAFKA_PORT),
-            advertise: None,
-            max_connections: 2048,
-            max_request_bytes: 32 << 20,
+            listeners: vec![Listening::new("")],
+            tls: Default::default(),
+            admin_name: "admin".to_owned(),
+            admin_password: None,
+            memory_bytes: None,
             secret: None,
             peer_listen: SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), PEER_PORT),
             broker: BrokerSettings::default(),
             store: StoreSettings::default(),
         };
-        Self {
-            options,
-            allow_anonymous: false,
-            log_level: LevelFilter::Info,
-            host: Host::default(),
-        }
+        Self { options, log_level: LevelFilter::Info, host: Host::default() }
     }
 }
 
@@ -66,15 +63,21 @@ settings! {
     "node.id" => options.broker.cluster.node_id = |text| Ok(Some(NodeId(count(text, 0..=i32::MAX as u32)? as i32)));
     "node.data_dir" => options.data_dir = |text| if text.is_empty() { Err("give a folder".to_owned()) } else { Ok(text.into()) };
     "node.witness" => options.broker.cluster.is_witness = switch;
-    "kafka.listen" => options.kafka_listen = |text| values::listen_address(text, KAFKA_PORT);
-    "kafka.advertise" => options.advertise = |text| remote_address(text, KAFKA_PORT).map(Some);
-    "kafka.allow_anonymous" => allow_anonymous = switch;
-    "kafka.max_connections" => options.max_connections = |text| Ok(count(text, ANY)? as usize);
-    "kafka.max_request_size" => options.max_request_bytes = |text| Ok(size(text, 64 << 10..=256 << 20)? as usize);
-    "cluster.secret" => options.secret = secret;
-    "cluster.secret_file" => options.secret = |path| {
-        secret(read_text(Path::new(path)).map_err(|cause| format!("{cause}; check the path"))?.trim())
+    "kafka.max_connections" => options.broker.limits.connections = |text| Ok(count(text, ANY)? as usize);
+    "kafka.max_request_size" => options.broker.limits.request_bytes = |text| Ok(size(text, 64 << 10..=256 << 20)? as usize);
+    "tls.certificate" => options.tls.certificate = file;
+    "tls.key" => options.tls.key = file;
+    "tls.issuer" => options.tls.issuer = file;
+    "tls.ca" => options.tls.ca = file;
+    "auth.admin_name" => options.admin_name = user_name;
+    "auth.admin_password" => options.admin_password = password;
+    "auth.admin_password_file" => options.admin_password = |path| password(text_in(Path::new(path))?.lines().next().unwrap_or_default());
+    "auth.reauthenticate_after" => options.broker.auth.reauthenticate_after = |text| match text {
+        "never" => Ok(None),
+        _ => duration_within(text, "1s", "36500 days").map(Some).map_err(|expected| format!("{expected}, or never")),
     };
+    "cluster.secret" => options.secret = |text| secret(text).map(Some);
+    "cluster.secret_file" => options.secret = |path| secret_in(Path::new(path)).map(Some);
     "cluster.listen" => options.peer_listen = |text| values::listen_address(text, PEER_PORT);
     "cluster.join" => options.broker.cluster.seeds = seeds;
     "cluster.copy_rate" => options.broker.replicas.copy_bytes_per_second = copy_rate;
@@ -91,6 +94,12 @@ settings! {
     "groups.session_timeout" => options.broker.groups.consumer_session_timeout = |text| duration_within(text, "1s", "30min");
     "groups.leave_delay" => options.broker.groups.leave_delay = |text| duration_within(text, "0s", "1min");
     "groups.offsets_retention" => options.broker.groups.offsets_retention = |text| duration_within(text, "1s", "36500 days");
+    "limits.memory" => options.memory_bytes = |text| Ok(Some(size(text, MEMORY_BYTES_MIN as u64..=1 << 30)? as usize));
+    "limits.connections_per_address" => options.broker.limits.connections_per_address = |text| Ok(count(text, ANY)? as usize);
+    "limits.request_elements" => options.broker.limits.request_elements = |text| Ok(count(text, 100..=1_000_000)? as usize);
+    "limits.decompressed_size" => options.broker.limits.decompressed_bytes = |text| Ok(size(text, 64 << 10..=16 << 20)? as usize);
+    "limits.login_timeout" => options.broker.limits.login_timeout = |text| duration_within(text, "100ms", "1h");
+    "limits.request_timeout" => options.broker.limits.request_timeout = |text| duration_within(text, "100ms", "1h");
     "limits.warn_replicas_per_broker" => options.broker.cluster.limits.warn_replicas_per_broker = |text| Ok(count(text, ANY)? as usize);
     "limits.max_replicas_per_broker" => options.broker.cluster.limits.max_replicas_per_broker = |text| Ok(count(text, ANY)? as usize);
     "limits.max_partitions" => options.broker.cluster.limits.max_partitions = |text| Ok(count(text, 1..=100_000)? as usize);
@@ -103,6 +112,34 @@ settings! {
     "wifi.name" => host.wifi_name = |text| host::wifi_name(text).map(Some);
     "wifi.password" => host.wifi_password = |text| host::wifi_password(text).map(Some);
     "wifi.country" => host.wifi_country = |text| host::country(text).map(Some);
+}
+
+fn file(text: &str) -> Parsed<Option<PathBuf>> {
+    if text.is_empty() { Err("give a file".to_owned()) } else { Ok(Some(text.into())) }
+}
+
+pub fn secret_in(path: &Path) -> Parsed<String> {
+    secret(text_in(path)?.trim())
+}
+
+fn text_in(path: &Path) -> Parsed<String> {
+    read_text(path).map_err(|cause| format!("{cause}; check the path"))
+}
+
+fn user_name(text: &str) -> Parsed<String> {
+    let is_sound = (1..=USER_BYTES_MAX).contains(&text.len());
+    is_sound
+        .then(|| text.to_owned())
+        .ok_or_else(|| format!("give a name of 1 to {USER_BYTES_MAX} bytes"))
+}
+
+fn password(text: &str) -> Parsed<Option<String>> {
+    if text.chars().count() < PASSWORD_CHARS_MIN {
+        return Err(format!(
+            "a password needs at least {PASSWORD_CHARS_MIN} characters; `pipit secret` makes a good one"
+        ));
+    }
+    Ok(Some(text.to_owned()))
 }
 
 fn copy_rate(text: &str) -> Parsed<u64> {
@@ -139,16 +176,16 @@ fn duration_within(text: &str, shortest: &str, longest: &str) -> Parsed<Duration
     duration.ok_or_else(|| format!("give a duration from {shortest} to {longest}"))
 }
 
-fn secret(text: &str) -> Parsed<Option<String>> {
+fn secret(text: &str) -> Parsed<String> {
     if text.chars().count() < SECRET_CHARS_MIN {
         return Err(format!(
             "a secret needs at least {SECRET_CHARS_MIN} characters; make one with `pipit secret`"
         ));
     }
-    Ok(Some(text.to_owned()))
+    Ok(text.to_owned())
 }
 
-fn remote_address(text: &str, default_port: u16) -> Parsed<(String, u16)> {
+pub fn remote_address(text: &str, default_port: u16) -> Parsed<(String, u16)> {
     let (host, port) = values::host_and_port(text, default_port)?;
     if port == 0 || host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) {
         return Err("nobody can connect to that; give an address that others can reach".to_owned());

@@ -7,19 +7,25 @@ mod file;
 mod host;
 mod keys;
 mod last_good;
+mod listeners;
 mod system;
 mod values;
 
 use std::path::{Path, PathBuf};
 
 pub use host::Host;
-pub use keys::{Config, KEYS};
+pub use keys::{Config, KEYS, secret_in};
 pub use last_good::{Keeper, LastGood};
 pub use system::System;
 
+use crate::auth::Anonymous;
+use crate::runtime::Listening;
+use crate::wire::secret::LinkKey;
+
 const ENV_PREFIX: &str = "PIPIT_";
 /// Their values appear in no message.
-const SECRET_KEYS: [&str; 3] = ["cluster.secret", "host.ssh_key", "wifi.password"];
+const SECRET_KEYS: [&str; 4] =
+    ["auth.admin_password", "cluster.secret", "host.ssh_key", "wifi.password"];
 
 /// What other tools call some of our settings.
 const OTHER_NAMES: [(&str, &str); 3] =
@@ -38,14 +44,15 @@ impl Given {
         SECRET_KEYS.contains(&&*self.key)
     }
 
-    /// Spaces around it are a slip, but for Wi-Fi, where they may be meant.
+    /// Spaces around it are a slip, but for Wi-Fi and passwords, where they may be meant.
     pub fn text(&self) -> &str {
-        let is_exact = matches!(&*self.key, "wifi.name" | "wifi.password");
+        let is_exact = matches!(&*self.key, "wifi.name" | "wifi.password" | "auth.admin_password");
         if is_exact { &self.value } else { self.value.trim() }
     }
 
-    fn gives_cluster_secret(&self) -> bool {
-        matches!(&*self.key, "cluster.secret" | "cluster.secret_file")
+    /// The same for a secret and for its file.
+    fn setting(&self) -> &str {
+        self.key.strip_suffix("_file").unwrap_or(&self.key)
     }
 }
 
@@ -88,23 +95,31 @@ impl Files {
 
     /// Whether these shut out anonymous clients that `other` lets in.
     pub fn closes(&self, other: &Self) -> bool {
-        self.allows_anonymous() == Some(false) && other.is_open()
+        let has_admin =
+            self.layers.iter().flatten().any(|given| given.setting() == "auth.admin_password");
+        other.open_listeners().any(|key| match self.value(key) {
+            Some(value) => listeners::anonymous(value).is_ok_and(|it| it != Anonymous::Everything),
+            None => has_admin,
+        })
     }
 
     pub fn is_open(&self) -> bool {
-        self.allows_anonymous() == Some(true)
+        self.open_listeners().next().is_some()
     }
 
-    fn allows_anonymous(&self) -> Option<bool> {
-        values::switch(self.value("kafka.allow_anonymous")?).ok()
+    /// The keys by which they are.
+    fn open_listeners(&self) -> impl Iterator<Item = &str> {
+        let is_open = |it: &&Given| {
+            it.key.ends_with(".allow_anonymous") && values::switch(it.text()) == Ok(true)
+        };
+        self.effective().into_iter().filter(is_open).map(|given| &*given.key)
     }
 
     /// The settings that nothing later overrides, in the order of their keys.
     pub fn effective(&self) -> Vec<&Given> {
         let mut kept: Vec<&Given> = Vec::new();
         for given in self.layers.iter().flatten() {
-            let is_secret = given.gives_cluster_secret();
-            kept.retain(|old| old.key != given.key && !(is_secret && old.gives_cluster_secret()));
+            kept.retain(|old| old.setting() != given.setting());
             kept.push(given);
         }
         kept.sort_by_key(|given| &given.key);
@@ -124,34 +139,31 @@ pub struct Overrides {
 pub fn load(files: &Files, overrides: &Overrides) -> Result<Config, String> {
     let (mut config, found) = (Config::default(), overrides.found);
     for layer in files.layers.iter().chain([&overrides.environment, &overrides.flags]) {
-        if let [first, _, ..] =
-            layer.iter().filter(|given| given.gives_cluster_secret()).collect::<Vec<_>>()[..]
+        let has_file = |it: &&Given| {
+            layer.iter().any(|other| other.key != it.key && other.setting() == it.key)
+        };
+        if let Some(Given { key, origin, .. }) =
+            layer.iter().filter(|it| it.is_secret()).find(has_file)
         {
             return Err(format!(
-                "{}: the cluster secret is given twice; keep either cluster.secret or cluster.secret_file",
-                first.origin
+                "{origin}: the secret is given twice; keep either {key} or {key}_file"
             ));
         }
         layer.iter().try_for_each(|given| apply(&mut config, given))?;
     }
     config.host.check()?;
-    let Config { options, allow_anonymous, .. } = &mut config;
+    let options = &mut config.options;
     let cluster = &mut options.broker.cluster;
-    cluster.has_secret = options.secret.is_some();
-    cluster.may_found = found || !cluster.has_secret;
+    cluster.key = options.secret.as_deref().map(LinkKey::from_secret);
+    cluster.may_found = found || cluster.key.is_none();
     let groups = &options.broker.groups;
     if groups.consumer_heartbeat_interval >= groups.consumer_session_timeout {
         return Err("groups.heartbeat_interval must be shorter than groups.session_timeout, or every member would be dropped; lower the first or raise the second".to_owned());
     }
-    if !cluster.has_secret && (found || cluster.is_witness || !cluster.seeds.is_empty()) {
+    if cluster.key.is_none() && (found || cluster.is_witness || !cluster.seeds.is_empty()) {
         return Err("a cluster needs a secret; make one with `pipit secret` and give it to every node as cluster.secret (PIPIT_CLUSTER_SECRET)".to_owned());
     }
-    if !options.kafka_listen.ip().to_canonical().is_loopback() && !*allow_anonymous {
-        return Err(format!(
-            "kafka.listen = {} would let anyone on the network read and write; to allow that, set kafka.allow_anonymous = true",
-            options.kafka_listen
-        ));
-    }
+    listeners::check(options)?;
     Ok(config)
 }
 
@@ -161,6 +173,9 @@ pub fn from_environment(environment: impl Iterator<Item = (String, String)>) -> 
     let setting = |(name, value): (String, String)| {
         let key = name.strip_prefix(ENV_PREFIX)?.to_ascii_lowercase().replacen('_', ".", 1);
         let section = key.split_inclusive('.').next().filter(|section| section.ends_with('.'))?;
+        if section == listeners::SECTION {
+            return Some(Given { key: key.replacen('_', ".", 1), value, origin: name });
+        }
         KEYS.iter().any(|(known, _)| known.starts_with(section)).then_some(())?;
         Some(Given { key, value, origin: name })
     };
@@ -168,29 +183,32 @@ pub fn from_environment(environment: impl Iterator<Item = (String, String)>) -> 
 }
 
 fn apply(config: &mut Config, given @ Given { key, value, origin }: &Given) -> Result<(), String> {
-    let Some((_, set)) = KEYS.iter().find(|(known, _)| known == key) else {
+    let set = KEYS.iter().find(|(known, _)| known == key).map(|(_, set)| set(config, given.text()));
+    let Some(outcome) = set.or_else(|| listeners::set(config, key, given.text())) else {
         let advice = suggestion(key)
             .map_or("docs/settings.md lists them all".to_owned(), |known| {
                 format!("did you mean {known}?")
             });
         return Err(format!("{origin}: there is no setting {}; {advice}", key.escape_debug()));
     };
-    set(config, given.text()).map_err(|expected| match given.is_secret() {
+    outcome.map_err(|expected| match given.is_secret() {
         true => format!("{origin}: {key} cannot be used: {expected}"),
         false => format!("{origin}: {key} cannot be {value:?}: {expected}"),
     })
 }
 
 /// A key that is spelled nearly alike, or that has the same name in another section.
-fn suggestion(key: &str) -> Option<&'static str> {
-    let (key, known) = (key.to_ascii_lowercase(), KEYS.iter().map(|&(known, _)| known));
+fn suggestion(key: &str) -> Option<String> {
+    let key = key.to_ascii_lowercase();
     if let Some(&(_, meant)) = OTHER_NAMES.iter().find(|(name, _)| *name == key) {
-        return Some(meant);
+        return Some(meant.to_owned());
     }
+    let listener = Listening::new(listeners::split(&key).map_or("", |(name, _)| name));
+    let known = listeners::KEYS.iter().map(|(setting, _)| listener.key(setting));
+    let mut known = known.chain(KEYS.iter().map(|&(known, _)| known.to_owned()));
     let nearest =
-        known.clone().map(|known| (strsim::damerau_levenshtein(&key, known), known)).min();
-    let misplaced =
-        || known.clone().find(|known| known.rsplit('.').next() == key.rsplit('.').next());
+        known.clone().map(|known| (strsim::damerau_levenshtein(&key, &known), known)).min();
+    let misplaced = || known.find(|known| known.rsplit('.').next() == key.rsplit('.').next());
     nearest.filter(|&(distance, _)| distance <= 2).map(|(_, known)| known).or_else(misplaced)
 }
 
@@ -233,9 +251,34 @@ mod tests {
             .options;
         assert_eq!(options.broker.cluster.node_id.unwrap().0, 101);
         assert_eq!(
-            (options.data_dir.to_str(), options.kafka_listen.to_string()),
+            (options.data_dir.to_str(), options.listeners[0].address.to_string()),
             (Some("env"), "127.0.0.1:3".into())
         );
+    }
+
+    #[test]
+    fn each_listener_has_its_own_rules() {
+        let file = b"auth.admin_password = ' 1234567'\n[listeners.shop-floor]\nlisten = '0.0.0.0:1'\nmechanisms = ['plain']";
+        let environment = [("PIPIT_LISTENERS_GUESTS_ALLOW_ANONYMOUS", "by-acl")];
+        let flags = [("listeners.guests.listen", "0.0.0.0:2")];
+        let options = load_from(file, &environment, &flags).unwrap().options;
+        let doors = options
+            .listeners
+            .iter()
+            .map(Listening::door)
+            .map(|it| (it.anonymous, it.mechanisms.len()));
+        assert!(doors.eq([
+            (Anonymous::Everything, 3),
+            (Anonymous::Nothing, 1),
+            (Anonymous::ByAcl, 3)
+        ]));
+        assert_eq!(options.admin_password.unwrap(), " 1234567");
+        let error = |file: &str| load_from(file.as_bytes(), &[], &[]).err().unwrap();
+        assert!(error("listeners.a.lisen = 1").ends_with("did you mean listeners.a.listen?"));
+        assert!(error("listeners.a.tls = false").contains("a port of its own"));
+        assert!(error("kafka.tls = true").contains("pipit tls init"));
+        assert!(error("tls.issuer = 'x'").contains("no listener uses it"));
+        assert!(!error("auth.admin_password = 'hunter2'").contains("hunter2"));
     }
 
     #[test]
@@ -256,7 +299,7 @@ mod tests {
         for bytes in saved {
             let options = load_from(&bytes, &[], &[]).unwrap().options;
             assert_eq!(
-                (options.data_dir.to_str(), options.kafka_listen.port()),
+                (options.data_dir.to_str(), options.listeners[0].address.port()),
                 (Some("/var/lib/pipit"), 1)
             );
         }
@@ -329,6 +372,8 @@ mod tests {
             .filter_map(|line| line.strip_prefix("| `")?.split('`').next())
             .filter(|key| !key.starts_with('-'))
             .collect();
-        assert_eq!(listed, KEYS.iter().map(|(key, _)| *key).collect::<Vec<_>>());
+        let mut all: Vec<_> = KEYS.iter().map(|(key, _)| key.to_string()).collect();
+        all.splice(3..3, listeners::KEYS.iter().map(|(key, _)| format!("kafka.{key}")));
+        assert_eq!(listed, all);
     }
 }

@@ -66,8 +66,11 @@ impl System {
         let text: String =
             paths.flat_map(|path| file::read_text(&path)).map(|it| it + "\n").collect();
         let mut settings = text.lines().flat_map(|line| line.split('#').next()?.split_once('='));
+        let has_admin = settings.clone().any(|(key, _)| key.contains("admin_password"));
         let last = settings.rfind(|(key, _)| key.contains("allow_anonymous"));
-        last.is_some_and(|(_, value)| value.to_ascii_lowercase().contains("false"))
+        last.map_or(has_admin, |(_, value)| {
+            ["false", "acl"].iter().any(|it| value.to_ascii_lowercase().contains(it))
+        })
     }
 
     fn boot_paths(&self) -> Vec<PathBuf> {

@@ -8,6 +8,8 @@ use super::layout::OffsetKey;
 use super::membership::{Group, Phase};
 use super::outbox::Outbox;
 use super::{Context, Groups, Topics, consumers};
+use crate::auth::Resource;
+use crate::wire::access::Operation;
 use crate::wire::kafka::{
     CONSUMER_PROTOCOL_TYPE, ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse,
     ConsumerSubscription, DeletableGroupResult, DeleteGroupsRequest, DeleteGroupsResponse,
@@ -19,8 +21,6 @@ use crate::wire::kafka::{
 
 const GROUP_TYPES: [&str; 2] = ["classic", "consumer"];
 const FIRST_VERSION_WITH_GROUP_NOT_FOUND: i16 = 6;
-/// Read, delete, describe, and describe and alter settings, as bits numbered by Kafka's codes.
-const ALL_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
 const MAX_GROUPS_PER_REQUEST: usize = 20_000;
 
 /// A short request must not get a long answer by naming a group again and again.
@@ -34,7 +34,12 @@ fn distinct(mut ids: Vec<&str>) -> Result<Vec<&str>, Malformed> {
 }
 
 impl Groups {
-    pub(super) fn list(&mut self, request: &ListGroupsRequest<'_>, to: ReplyTo) {
+    pub(super) fn list(
+        &mut self,
+        context: &Context<'_>,
+        request: &ListGroupsRequest<'_>,
+        to: ReplyTo,
+    ) {
         let passes = |filter: &[&str], name: &str| {
             filter.is_empty() || filter.iter().any(|it| it.trim().eq_ignore_ascii_case(name))
         };
@@ -48,8 +53,11 @@ impl Groups {
                 .chain(consumers::STATES)
                 .filter(|name| passes(&request.states_filter, name))
                 .collect();
+            let sees = |resource| context.rights.allows(Operation::Describe, resource);
+            let sees_all = sees(Resource::Cluster);
             response.groups = (self.coordinators.active.values())
                 .flat_map(Coordinator::groups)
+                .filter(|group| sees_all || sees(Resource::Group(&group.id)))
                 .filter_map(|group| {
                     Some(ListedGroup {
                         group_id: &group.id,
@@ -71,14 +79,16 @@ impl Groups {
     ) -> Result<(), Malformed> {
         let mut response = DescribeGroupsResponse::default();
         for group_id in distinct(request.groups)? {
-            let found = self.coordinators.of(context.topics, group_id).map(|it| it.group(group_id));
+            let found =
+                self.coordinators.for_reader(context, group_id).map(|it| it.group(group_id));
             let mut described = match found {
                 Ok(Some(group)) if group.consumers.is_none() => group.describe(),
                 Ok(_) => describe_missing(group_id, to.version),
                 Err(error_code) => DescribedGroup { error_code, group_id, ..Default::default() },
             };
             if request.include_authorized_operations && !described.error_code.is_error() {
-                described.authorized_operations = ALL_OPERATIONS;
+                described.authorized_operations =
+                    context.rights.operations(Resource::Group(group_id));
             }
             response.groups.push(described);
         }
@@ -94,12 +104,18 @@ impl Groups {
     ) -> Result<(), Malformed> {
         let mut response = ConsumerGroupDescribeResponse::default();
         for group_id in distinct(request.group_ids)? {
-            let found = self.coordinators.of(context.topics, group_id).and_then(|it| {
+            let found = self.coordinators.for_reader(context, group_id).and_then(|it| {
                 let group = it.group(group_id).and_then(|it| Some((it, it.consumers.as_ref()?)));
                 let (group, consumers) = group.ok_or(ErrorCode::GROUP_ID_NOT_FOUND)?;
                 let mut described = consumers.describe(group, context.topics);
+                let assignments =
+                    described.members.iter().flat_map(|it| [&it.assignment, &it.target_assignment]);
+                for topic in assignments.flat_map(|it| &it.topic_partitions) {
+                    context.rights.check(Operation::Describe, Resource::Topic(topic.topic_name))?;
+                }
                 if request.include_authorized_operations {
-                    described.authorized_operations = ALL_OPERATIONS;
+                    described.authorized_operations =
+                        context.rights.operations(Resource::Group(group_id));
                 }
                 Ok(described)
             });
@@ -125,14 +141,16 @@ impl Groups {
     ) -> Result<(), Malformed> {
         let mut response = DeleteGroupsResponse::default();
         for group_id in distinct(request.groups_names)? {
-            let result = self.coordinators.of_mut(context.topics, group_id).and_then(|it| {
-                let group = it.group_to_trim(group_id)?;
-                if group.phase != Phase::Empty || group.has_consumers() {
-                    return Err(ErrorCode::NON_EMPTY_GROUP);
-                }
-                it.delete(context.clock, &mut self.out, group_id);
-                Ok(())
-            });
+            let allowed = context.rights.check(Operation::Delete, Resource::Group(group_id));
+            let result =
+                allowed.and(self.coordinators.of_mut(context.topics, group_id)).and_then(|it| {
+                    let group = it.group_to_trim(group_id)?;
+                    if group.phase != Phase::Empty || group.has_consumers() {
+                        return Err(ErrorCode::NON_EMPTY_GROUP);
+                    }
+                    it.delete(context.clock, &mut self.out, group_id);
+                    Ok(())
+                });
             let error_code = ErrorCode::of(&result);
             response.results.push(DeletableGroupResult { group_id, error_code });
         }
@@ -194,6 +212,9 @@ impl Coordinator {
         let mut deleted = BTreeSet::new();
         let mut delete = |topic: &'a str, partition| {
             let key = OffsetKey { group: request.group_id, topic, partition };
+            if let Err(code) = context.rights.check(Operation::Read, Resource::Topic(topic)) {
+                return code;
+            }
             if context.topics.find(topic).is_none_or(|(_, count)| !(0..count).contains(&partition))
             {
                 return ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;

@@ -8,12 +8,14 @@ use super::membership::Committer;
 use super::offsets::{Committed, Offsets};
 use super::outbox::Outbox;
 use super::{Context, Groups, Topics};
+use crate::auth::{Resource, Rights};
+use crate::wire::access::Operation;
 use crate::wire::kafka::{
-    ErrorCode, Malformed, OffsetCommitRequest, OffsetCommitRequestPartition,
-    OffsetCommitRequestTopic, OffsetCommitResponse, OffsetCommitResponseTopic, OffsetFetchRequest,
-    OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchResponse,
-    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponseTopic,
-    PartitionResult, ReplyTo, TxnOffsetCommitRequest, TxnOffsetCommitResponse, Uuid,
+    ErrorCode, OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+    OffsetCommitResponse, OffsetCommitResponseTopic, OffsetFetchRequest, OffsetFetchRequestGroup,
+    OffsetFetchRequestTopic, OffsetFetchResponse, OffsetFetchResponseGroup,
+    OffsetFetchResponsePartition, OffsetFetchResponseTopic, PartitionResult, ReplyTo,
+    TxnOffsetCommitRequest, TxnOffsetCommitResponse, Uuid,
 };
 
 const FIRST_VERSION_WITH_GROUP_ERROR: i16 = 2;
@@ -21,8 +23,6 @@ const FIRST_VERSION_WITH_MANY_GROUPS: i16 = 8;
 const FIRST_VERSION_WITH_MEMBER_EPOCHS: i16 = 9;
 /// The same for both requests.
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 10;
-/// Five times a cluster's partitions. Each costs the request 4 bytes and the reply ten times that.
-const MAX_PARTITIONS_PER_FETCH: usize = 100_000;
 
 /// The name of a topic that a request gives by name or by id.
 fn topic_name<'a>(
@@ -105,14 +105,23 @@ impl Groups {
         to: ReplyTo,
     ) -> (Vec<OffsetCommitResponseTopic<'a>>, usize) {
         let (out, group) = (&mut self.out, request.group_id);
-        let mut admitted = self.coordinators.of_mut(context.topics, group).and_then(|it| {
-            it.admit_commit(context, out, request, producer?.is_some(), to.version)?;
-            it.writes.producer = producer?;
-            Ok(it)
-        });
+        let is_denial =
+            |code: &ErrorCode| *code == ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED;
+        let allowed = producer.err().filter(is_denial).map_or(Ok(()), Err);
+        let allowed = allowed.and(context.rights.check(Operation::Read, Resource::Group(group)));
+        let mut admitted =
+            allowed.and(self.coordinators.of_mut(context.topics, group)).and_then(|it| {
+                it.admit_commit(context, out, request, producer?.is_some(), to.version)?;
+                it.writes.producer = producer?;
+                Ok(it)
+            });
         let mut topics = Vec::new();
         for topic in &request.topics {
-            let name = topic_name(context.topics, to.version, topic.name, &topic.topic_id);
+            let name =
+                allowed.and(topic_name(context.topics, to.version, topic.name, &topic.topic_id));
+            let name = name.and_then(|name| {
+                context.rights.check(Operation::Read, Resource::Topic(name)).and(Ok(name))
+            });
             let mut commit = |partition: &OffsetCommitRequestPartition<'_>| {
                 let index = partition.partition_index;
                 let (topic_id, _) = (context.topics.find(name?))
@@ -145,16 +154,16 @@ impl Groups {
         context: &Context<'_>,
         request: OffsetFetchRequest<'_>,
         to: ReplyTo,
-    ) -> Result<(), Malformed> {
+    ) {
         let is_single = to.version < FIRST_VERSION_WITH_MANY_GROUPS;
         let OffsetFetchRequest { group_id, topics, mut groups, require_stable } = request;
         if is_single {
             groups.push(OffsetFetchRequestGroup { group_id, topics, ..Default::default() });
         }
-        drop_repeats(&mut groups)?;
+        drop_repeats(&mut groups);
         let mut response = OffsetFetchResponse::default();
         for group in &groups {
-            let offsets = self.coordinators.of(context.topics, group.group_id).and_then(|it| {
+            let offsets = self.coordinators.for_reader(context, group.group_id).and_then(|it| {
                 let consumers = it.group(group.group_id).and_then(|it| it.consumers.as_ref());
                 // An operator's tool names no member.
                 let is_member = group.member_id.is_some() || group.member_epoch >= 0;
@@ -167,6 +176,7 @@ impl Groups {
             let lookup = Lookup {
                 offsets,
                 topics: context.topics,
+                rights: &context.rights,
                 group: group.group_id,
                 version: to.version,
                 require_stable,
@@ -177,16 +187,11 @@ impl Groups {
             (response.topics, response.error_code) = (only.topics, only.error_code);
         }
         self.out.reply(to, &response);
-        Ok(())
     }
 }
 
 /// A short request must not get a long answer by naming the same thing again and again.
-fn drop_repeats(groups: &mut Vec<OffsetFetchRequestGroup<'_>>) -> Result<(), Malformed> {
-    let topics = groups.iter().flat_map(|group| group.topics.iter().flatten());
-    if topics.map(|topic| topic.partition_indexes.len()).sum::<usize>() > MAX_PARTITIONS_PER_FETCH {
-        return Err(Malformed::TooManyElements);
-    }
+fn drop_repeats(groups: &mut Vec<OffsetFetchRequestGroup<'_>>) {
     let mut seen = BTreeSet::new();
     groups.retain(|group| seen.insert(group.group_id));
     for group in groups {
@@ -196,7 +201,6 @@ fn drop_repeats(groups: &mut Vec<OffsetFetchRequestGroup<'_>>) -> Result<(), Mal
             topic.partition_indexes.retain(|&partition| seen.insert((identity, partition)));
         }
     }
-    Ok(())
 }
 
 impl Coordinator {
@@ -282,6 +286,7 @@ impl Coordinator {
 struct Lookup<'a> {
     offsets: Result<&'a Offsets, ErrorCode>,
     topics: &'a dyn Topics,
+    rights: &'a Rights,
     group: &'a str,
     version: i16,
     require_stable: bool,
@@ -303,6 +308,9 @@ impl<'a> Lookup<'a> {
 
     fn topic(&self, asked: &OffsetFetchRequestTopic<'a>) -> OffsetFetchResponseTopic<'a> {
         let name = topic_name(self.topics, self.version, asked.name, &asked.topic_id);
+        let name = name.and_then(|name| {
+            self.rights.check(Operation::Describe, Resource::Topic(name)).and(Ok(name))
+        });
         let partitions = asked.partition_indexes.iter().map(|&partition| {
             let found = self.offsets.and_then(|offsets| Ok(self.find(offsets, name?, partition)));
             found.unwrap_or(None).unwrap_or(OffsetFetchResponsePartition {
@@ -318,7 +326,7 @@ impl<'a> Lookup<'a> {
 
     fn everything(&self, offsets: &'a Offsets) -> Vec<OffsetFetchResponseTopic<'a>> {
         let topics = offsets.topics_of(self.group).filter_map(|(name, partitions)| {
-            let (topic_id, _) = self.topics.find(name)?;
+            let (topic_id, _) = self.topics.find(name).filter(|_| self.rights.sees_topic(name))?;
             let key = |partition| OffsetKey { group: self.group, topic: name, partition };
             let committed = partitions.filter(|&index| offsets.replicated(&key(index)).is_some());
             let partitions =

@@ -35,6 +35,7 @@ pub use outbox::{Output, WriteId};
 pub use router::Groups;
 pub use writes::MAX_WRITE_BYTES;
 
+use crate::auth::Rights;
 use crate::wire::kafka::Uuid;
 pub use crate::wire::kafka::{OFFSETS_TOPIC, ReplyTo};
 
@@ -111,6 +112,7 @@ pub struct Context<'a> {
     /// Must include `OFFSETS_TOPIC`, once that exists.
     pub topics: &'a dyn Topics,
     pub client_address: IpAddr,
+    pub rights: Rights,
     /// No other broker can have taken over a partition that this one leads, so a commit that
     /// changes nothing needs no write.
     pub surely_current: bool,

@@ -8,6 +8,8 @@ use super::coordinator::Coordinator;
 use super::join::Join;
 use super::outbox::{Outbox, Output, WriteId};
 use super::{Clock, Context, OFFSETS_TOPIC, Settings, Topics, partition_for};
+use crate::auth::Resource;
+use crate::wire::access::Operation;
 use crate::wire::batch::Batch;
 use crate::wire::kafka::{
     ApiKey, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, ErrorCode,
@@ -37,8 +39,16 @@ impl Coordinators {
         }
     }
 
-    pub fn of(&self, topics: &dyn Topics, group_id: &str) -> Result<&Coordinator, ErrorCode> {
-        self.active.get(&self.partition(topics, group_id)?).ok_or(ErrorCode::NOT_COORDINATOR)
+    /// For a client that wants to look at the group.
+    pub fn for_reader(
+        &self,
+        context: &Context<'_>,
+        group_id: &str,
+    ) -> Result<&Coordinator, ErrorCode> {
+        context.rights.check(Operation::Describe, Resource::Group(group_id))?;
+        self.active
+            .get(&self.partition(context.topics, group_id)?)
+            .ok_or(ErrorCode::NOT_COORDINATOR)
     }
 
     pub fn of_mut(
@@ -70,6 +80,8 @@ pub struct Groups {
     pub(super) out: Outbox,
     /// A checksum of the topics and their sizes, once it has been needed.
     topics_version: Option<u32>,
+    /// Counts the changes of users and ACLs, which decide what a pattern finds.
+    rights_version: u32,
 }
 
 fn version_of(topics: &dyn Topics) -> u32 {
@@ -81,8 +93,8 @@ fn version_of(topics: &dyn Topics) -> u32 {
 
 impl Groups {
     pub fn new(settings: Settings) -> Self {
-        let (coordinators, out, topics_version) = Default::default();
-        Self { settings, coordinators, out, topics_version }
+        let (coordinators, out, topics_version, rights_version) = Default::default();
+        Self { settings, coordinators, out, topics_version, rights_version }
     }
 
     /// Whether `handle` takes requests of this kind.
@@ -145,6 +157,10 @@ impl Groups {
     /// Topics or partitions may have come or gone.
     pub fn topics_changed(&mut self) {
         self.topics_version = None;
+    }
+
+    pub fn rights_changed(&mut self) {
+        self.rights_version = self.rights_version.wrapping_add(1);
     }
 
     /// To be called once the whole log is replayed, and all of it is replicated.
@@ -222,10 +238,10 @@ impl Groups {
             ApiKey::Heartbeat => self.heartbeat(context, &header.body(body)?, to),
             ApiKey::LeaveGroup => self.leave(context, header.body(body)?, to),
             ApiKey::OffsetCommit => self.commit(context, &header.body(body)?, to),
-            ApiKey::OffsetFetch => self.fetch(context, header.body(body)?, to)?,
+            ApiKey::OffsetFetch => self.fetch(context, header.body(body)?, to),
             ApiKey::OffsetDelete => self.delete_offsets(context, &header.body(body)?, to),
             ApiKey::DescribeGroups => self.describe(context, header.body(body)?, to)?,
-            ApiKey::ListGroups => self.list(&header.body(body)?, to),
+            ApiKey::ListGroups => self.list(context, &header.body(body)?, to),
             ApiKey::DeleteGroups => self.delete(context, header.body(body)?, to)?,
             ApiKey::ConsumerGroupHeartbeat => {
                 self.beat(context, header.client_id, &header.body(body)?, to)
@@ -271,7 +287,9 @@ impl Groups {
             client_id,
             client_address: context.client_address,
             topics: context.topics,
-            topics_version: *self.topics_version.get_or_insert_with(|| version_of(context.topics)),
+            topics_version: *self.topics_version.get_or_insert_with(|| version_of(context.topics))
+                ^ self.rights_version,
+            rights: &context.rights,
         };
         let refused = |Refusal(error_code, message)| ConsumerGroupHeartbeatResponse {
             error_code,

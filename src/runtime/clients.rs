@@ -1,162 +1,243 @@
-//! Kafka connections: cutting the stream into requests, and writing replies.
+//! Kafka connections: reading requests and writing replies, within the broker's room and time.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::io::{self, IoSlice, Write};
+use std::io::{self, ErrorKind, IoSlice};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::rc::Rc;
+use std::time::Instant;
 
-use smol::Async;
-use smol::future::FutureExt;
+use smol::future::{FutureExt, pending, yield_now};
+use smol::{Async, Timer};
 
-use super::listening::accept;
+use super::inbox::{Inbox, SMALL_BYTES};
+use super::listening::{accept, limit_unsent};
 use super::node::Node;
 use super::signal::Signal;
-use crate::broker::Offer;
-use crate::store::{Buffer, Pool};
+use super::stream::{Stream, TLS_ROOM_BYTES};
+use super::tls::ClientCertificates;
+use crate::broker::{CLIENT_LOG, Offer};
+use crate::store::Buffer;
 
-const LENGTH_BYTES: usize = 4;
-/// What an idle connection holds.
-const SMALL_BUFFER_BYTES: usize = 2 << 10;
-/// What a connection gets while it has many small requests waiting.
-const BUSY_BUFFER_BYTES: usize = 64 << 10;
 /// A client that does not read its replies is not read from either.
 const UNSENT_BYTES_MAX: usize = 64 << 10;
 const SLICES_PER_WRITE: usize = 64;
+/// A transfer counts as getting on each time that this much more has passed.
+const PROGRESS_BYTES: usize = 16 << 10;
+const ACCEPTS_PER_TURN: usize = 16;
+const TLS_HANDSHAKE: [u8; 2] = [0x16, 3];
 
 pub struct Client {
-    stream: Async<TcpStream>,
+    id: u64,
+    stream: Stream,
     unsent: RefCell<VecDeque<Buffer>>,
     /// How much of the first unsent reply has gone.
     sent_bytes: Cell<usize>,
-    is_closing: Cell<bool>,
+    /// Of replies that have gone, but may still be in TLS's buffer.
+    unreported_bytes: Cell<usize>,
+    moved_bytes: Cell<usize>,
     pub resumed: Signal,
+    pub closed: Signal,
     to_send: Signal,
     drained: Signal,
 }
 
-pub async fn listen(node: Rc<Node>, listener: Async<TcpListener>) {
+/// A reason to close a connection that is worth a line in the log.
+fn fault<T>(message: impl ToString) -> io::Result<T> {
+    Err(io::Error::new(ErrorKind::InvalidData, message.to_string()))
+}
+
+async fn fault_at(deadline: Instant, message: &str) -> io::Result<()> {
+    Timer::at(deadline).await;
+    fault(message)
+}
+
+/// `door` is the listener's place in the settings. `tls` is `None` for one without.
+pub async fn listen(
+    node: Rc<Node>,
+    listener: Async<TcpListener>,
+    door: usize,
+    tls: Option<ClientCertificates>,
+) {
     loop {
-        let (stream, remote) = accept(&listener).await;
-        node.spawn(serve(node.clone(), stream, remote));
-    }
-}
-
-async fn serve(node: Rc<Node>, stream: Async<TcpStream>, remote: SocketAddr) {
-    let Ok(local) = stream.get_ref().local_addr() else { return };
-    if node.clients.borrow().len() >= node.max_connections {
-        return log::warn!(
-            "refusing {remote}: the limit of {} connections is reached (kafka.max_connections)",
-            node.max_connections
-        );
-    }
-    let local = SocketAddr::new(local.ip().to_canonical(), local.port());
-    let id = node.input(|broker| broker.client_connected(local, remote.ip().to_canonical()));
-    let (unsent, sent_bytes, is_closing, resumed, to_send, drained) = Default::default();
-    let client =
-        Rc::new(Client { stream, unsent, sent_bytes, is_closing, resumed, to_send, drained });
-    node.clients.borrow_mut().insert(id, client.clone());
-    if let Err(error) = client.read_requests(&node, id).or(client.write_replies()).await
-        && error.kind() == io::ErrorKind::InvalidData
-    {
-        log::warn!("closing the connection from {remote}: {error}");
-    }
-    node.clients.borrow_mut().remove(&id);
-    node.input(|broker| broker.client_closed(id));
-}
-
-/// Bytes received and not yet taken by the broker.
-struct Inbox {
-    buffer: Buffer,
-    start: usize,
-}
-
-impl Inbox {
-    /// The size of the next request with its length, or of the length alone while that is partial.
-    fn needed(&self, max_bytes: usize) -> io::Result<usize> {
-        let Some(&length) = self.buffer[self.start..].first_chunk() else {
-            return Ok(LENGTH_BYTES);
-        };
-        match u32::from_be_bytes(length) as usize {
-            length if length <= max_bytes => Ok(LENGTH_BYTES + length),
-            length => {
-                let message = format!(
-                    "its request of {length} bytes is above the limit of {max_bytes} (kafka.max_request_size), or it does not speak Kafka's protocol in plain text"
-                );
-                Err(io::Error::new(io::ErrorKind::InvalidData, message))
+        for _ in 0..ACCEPTS_PER_TURN {
+            let (socket, remote) = accept(&listener).await;
+            match Client::admit(&node, socket, remote, door, tls) {
+                Ok(client) => {
+                    client.into_iter().for_each(|it| node.spawn(it.serve(node.clone(), remote)))
+                }
+                Err(error) => log::warn!(target: CLIENT_LOG, "cannot serve {remote}: {error}"),
             }
         }
-    }
-
-    /// Makes room to read on. Memory follows the bytes that have come, not those declared.
-    fn make_room(&mut self, needed: usize, is_busy: bool, pool: &Pool) {
-        let held = self.buffer.len() - self.start;
-        let capacity = match (is_busy, held) {
-            (false, 0) => SMALL_BUFFER_BYTES,
-            _ if held >= BUSY_BUFFER_BYTES => needed.min(held.saturating_mul(32)),
-            _ if is_busy || needed > SMALL_BUFFER_BYTES => BUSY_BUFFER_BYTES,
-            _ => SMALL_BUFFER_BYTES,
-        };
-        let has_room = self.buffer.len() < self.buffer.capacity() && self.start == 0 && held > 0;
-        if has_room || (capacity..=capacity * 2).contains(&self.buffer.capacity()) {
-            self.buffer.drain(..self.start);
-        } else {
-            let mut buffer = pool.take(capacity);
-            buffer.extend_from_slice(&self.buffer[self.start..]);
-            self.buffer = buffer;
-        }
-        self.start = 0;
+        yield_now().await;
     }
 }
 
 impl Client {
-    async fn read_requests(&self, node: &Node, id: u64) -> io::Result<()> {
-        let mut inbox = Inbox { buffer: node.pool.take(SMALL_BUFFER_BYTES), start: 0 };
-        let mut may_have_more = true;
+    fn admit(
+        node: &Node,
+        socket: Async<TcpStream>,
+        remote: SocketAddr,
+        door: usize,
+        tls: Option<ClientCertificates>,
+    ) -> Result<Option<Rc<Self>>, String> {
+        let Ok(local) = socket.get_ref().local_addr() else { return Ok(None) };
+        let local = SocketAddr::new(local.ip().to_canonical(), local.port());
+        let tls = node
+            .tls
+            .as_ref()
+            .zip(tls)
+            .map(|(tls, rule)| tls.accept(local.ip(), rule))
+            .transpose()?;
+        let id =
+            node.input(|broker| broker.client_connected(door, local, remote.ip().to_canonical()));
+        Ok(id.map(|id| {
+            limit_unsent(&socket);
+            let (unsent, sent_bytes, unreported_bytes, moved_bytes) = Default::default();
+            let [resumed, closed, to_send, drained] = Default::default();
+            let stream = Stream::new(socket, tls);
+            let client = Self {
+                id,
+                stream,
+                unsent,
+                sent_bytes,
+                unreported_bytes,
+                moved_bytes,
+                resumed,
+                closed,
+                to_send,
+                drained,
+            };
+            node.clients.borrow_mut().entry(id).or_insert(Rc::new(client)).clone()
+        }))
+    }
+
+    async fn serve(self: Rc<Self>, node: Rc<Node>, remote: SocketAddr) {
+        let closed = async {
+            self.closed.wait().await;
+            Ok(())
+        };
+        let work = self.read_requests(&node).or(self.write_replies(&node));
+        if let Err(error) = closed.or(work).or(self.await_login(&node)).await
+            && error.kind() == ErrorKind::InvalidData
+        {
+            log::warn!(target: CLIENT_LOG, "closing the connection from {remote}: {error}");
+        }
+        self.stream.close(!self.unsent.borrow().is_empty());
+        node.clients.borrow_mut().remove(&self.id);
+        node.input(|broker| broker.client_closed(self.id));
+    }
+
+    async fn await_login(&self, node: &Node) -> io::Result<()> {
+        Timer::after(node.limits.login_timeout).await;
+        if self.stream.is_handshaking() || node.broker.borrow().must_log_in(self.id) {
+            return fault("it did not log in in time (limits.login_timeout)");
+        }
+        pending().await
+    }
+
+    async fn read_requests(&self, node: &Node) -> io::Result<()> {
+        let mut inbox = Inbox::new(&node.pool);
+        let (mut room, mut may_have_more, mut deadline) = (0, true, None);
         loop {
-            let needed = inbox.needed(node.max_request_bytes)?;
-            if let Some(frame) =
-                inbox.buffer.get_mut(inbox.start + LENGTH_BYTES..inbox.start + needed)
-            {
-                self.offer(node, id, frame).await?;
-                inbox.start += needed;
-                continue;
+            while let Some(frame) = inbox.take_request() {
+                self.offer(node, frame).await?;
+                deadline = None;
             }
-            inbox.make_room(needed, may_have_more && inbox.start > 0, &node.pool);
+            let size = self.find_room(node, &inbox, &mut room).await?;
+            let is_midway = !inbox.held().is_empty();
+            let spare = inbox.resize(size, &node.pool);
             if may_have_more {
                 // One fast sender must not keep the broker from polling, or others from a turn.
-                smol::future::yield_now().await;
+                yield_now().await;
+            } else if is_midway {
+                let at =
+                    *deadline.get_or_insert_with(|| Instant::now() + node.limits.request_timeout);
+                let late =
+                    fault_at(at, "it did not finish its request in time (limits.request_timeout)");
+                self.stream.socket.readable().or(late).await?;
             } else {
-                self.stream.readable().await?;
+                self.stream.socket.readable().await?;
             }
-            let room = inbox.buffer.capacity() - inbox.buffer.len();
-            may_have_more = match rustix::io::read(
-                &self.stream,
-                rustix::buffer::spare_capacity(&mut inbox.buffer),
-            ) {
+            may_have_more = match self.receive(node, spare, room > 0).await {
                 Ok(0) => return Ok(()),
-                Ok(count) => count == room,
-                Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR) => false,
-                Err(error) => return Err(error.into()),
+                Ok(count) => inbox.received(count) || self.stream.has_tls(),
+                Err(error) if error.kind() == ErrorKind::Interrupted => true,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => false,
+                Err(error) => return Err(error),
             };
         }
     }
 
-    async fn offer(&self, node: &Node, id: u64, frame: &mut [u8]) -> io::Result<()> {
+    /// Waits until the inbox may have a size that will do, and gives that. `room` is what it holds.
+    async fn find_room(&self, node: &Node, inbox: &Inbox, room: &mut usize) -> io::Result<usize> {
+        let declared = inbox.declared();
+        if declared > SMALL_BYTES {
+            let (limit, reason) = node.broker.borrow().request_limit(self.id);
+            if inbox.held().starts_with(&TLS_HANDSHAKE) {
+                return fault("it speaks TLS, and this listener does not");
+            } else if declared > limit {
+                return fault(format_args!(
+                    "its request of {declared} bytes is above the limit of {limit} ({reason}), or it does not speak Kafka's protocol"
+                ));
+            }
+        }
+        let [least, best] = inbox.sizes();
+        loop {
+            for (size, waits) in [(best, false), (least, true)] {
+                let is_large = size > SMALL_BYTES;
+                let for_tls = is_large && self.stream.has_tls() || self.stream.needs_room();
+                let bytes = usize::from(is_large) * size + usize::from(for_tls) * TLS_ROOM_BYTES;
+                if bytes == *room || node.input(|broker| broker.size_inbox(self.id, bytes, waits)) {
+                    *room = bytes;
+                    return Ok(size);
+                }
+            }
+            self.resumed.wait().await;
+        }
+    }
+
+    async fn receive(&self, node: &Node, spare: &mut [u8], has_room: bool) -> io::Result<usize> {
+        // A handshake costs a small board milliseconds, so a flood of them must leave turns to the rest.
+        let turn = if self.stream.is_handshaking() {
+            Some(node.handshake_turn.lock().await)
+        } else {
+            None
+        };
+        let result = self.stream.read(spare, has_room).inspect(|&count| self.moved(node, count));
+        if self.stream.has_unsent() {
+            self.flush(node);
+        }
+        if turn.is_some() {
+            if let Some(subject) = self.stream.principal() {
+                node.input(|broker| broker.client_certified(self.id, &subject));
+            }
+            yield_now().await;
+        }
+        result
+    }
+
+    fn moved(&self, node: &Node, bytes: usize) {
+        self.moved_bytes.update(|before| before + bytes);
+        if self.moved_bytes.get() >= PROGRESS_BYTES {
+            self.moved_bytes.set(0);
+            node.tell(|broker| broker.client_moved(self.id));
+        }
+    }
+
+    async fn offer(&self, node: &Node, frame: &mut [u8]) -> io::Result<()> {
         while self.unsent.borrow().iter().map(|reply| reply.len()).sum::<usize>() > UNSENT_BYTES_MAX
         {
             self.drained.wait().await;
         }
-        let invalid = |error: crate::wire::kafka::BadRequest| {
-            io::Error::new(io::ErrorKind::InvalidData, error.to_string())
-        };
-        while node.input(|broker| broker.offer_request(id, frame)).map_err(invalid)? == Offer::Wait
+        while node.input(|broker| broker.offer_request(self.id, frame)).or_else(fault)?
+            == Offer::Wait
         {
             self.resumed.wait().await;
         }
         // Only a produce is answered in a few bytes; any other reply must count before the next.
         if !frame.starts_with(&[0, 0]) {
-            smol::future::yield_now().await;
+            yield_now().await;
         }
         Ok(())
     }
@@ -169,29 +250,33 @@ impl Client {
     }
 
     /// Writes what the socket takes now, and leaves the rest to the connection's task.
-    pub fn flush(&self) {
-        if self.write_unsent().is_err() {
+    pub fn flush(&self, node: &Node) {
+        if self.write_unsent(node).is_err() {
             self.to_send.notify();
         }
     }
 
-    pub fn close(&self) {
-        self.is_closing.set(true);
-        self.to_send.notify();
-    }
-
-    fn write_unsent(&self) -> io::Result<()> {
+    fn write_unsent(&self, node: &Node) -> io::Result<()> {
         let mut unsent = self.unsent.borrow_mut();
-        while let Some(first) = unsent.front() {
+        loop {
+            self.stream.flush()?;
+            let gone = self.unreported_bytes.take();
+            if gone > 0 && node.tell(|broker| broker.client_sent(self.id, gone)) {
+                node.has_input.notify();
+            }
+            let Some(first) = unsent.front() else { break };
             let rest = unsent.iter().skip(1).map(|reply| &reply[..]);
             let slices =
                 [&first[self.sent_bytes.get()..]].into_iter().chain(rest).map(IoSlice::new);
             let slices: heapless::Vec<_, SLICES_PER_WRITE> =
                 slices.take(SLICES_PER_WRITE).collect();
-            let mut sent = self.sent_bytes.get() + self.stream.get_ref().write_vectored(&slices)?;
+            let count = self.stream.write(&slices)?;
             drop(slices);
+            self.moved(node, count);
+            let mut sent = self.sent_bytes.get() + count;
             while let Some(reply) = unsent.pop_front_if(|reply| reply.len() <= sent) {
                 sent -= reply.len();
+                self.unreported_bytes.update(|bytes| bytes + reply.len());
             }
             self.sent_bytes.set(sent);
         }
@@ -199,11 +284,17 @@ impl Client {
         Ok(())
     }
 
-    async fn write_replies(&self) -> io::Result<()> {
-        while !self.is_closing.get() {
+    async fn write_replies(&self, node: &Node) -> io::Result<()> {
+        loop {
             self.to_send.wait().await;
-            self.stream.write_with(|_| self.write_unsent()).await?;
+            while let Err(error) = self.write_unsent(node) {
+                if error.kind() != ErrorKind::WouldBlock {
+                    return Err(error);
+                }
+                let at = Instant::now() + node.limits.request_timeout;
+                let late = fault_at(at, "it does not read its replies (limits.request_timeout)");
+                self.stream.socket.writable().or(late).await?;
+            }
         }
-        Ok(())
     }
 }

@@ -36,7 +36,7 @@ impl Folder {
             .map(PathBuf::from)
             .collect();
         let make = || {
-            fs::DirBuilder::new().recursive(true).mode(0o750).create(path)?;
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
             created.iter().try_for_each(|folder| fs::File::open(folder.join(".."))?.sync_all())?;
             Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK).or_else(|error| {
                 if error == rustix::io::Errno::ROFS { Ok(()) } else { Err(error) }
@@ -91,7 +91,8 @@ impl Disk for Folder {
     fn open(&self, path: &str, mode: Open) -> io::Result<Box<dyn File>> {
         let writes = mode == Open::Write;
         let mut options = OpenOptions::new();
-        options.read(true).write(writes).create(writes).mode(0o640);
+        // The metadata holds credentials, and may hold the key of the peer links.
+        options.read(true).write(writes).create(writes).mode(0o600);
         // A read would otherwise write its time to the card. Only a file's owner may spare it that.
         let (path, no_atime) = (self.path.join(path), OFlags::NOATIME.bits() as i32);
         let file = match options.clone().custom_flags(no_atime).open(&path) {

@@ -2,12 +2,14 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use if_addrs::IfAddr;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 use smol::{Async, Timer};
 
+use crate::broker::CLIENT_LOG;
 use crate::wire::peer::{Interface, Listener};
 
 const BACKLOG: i32 = 1024;
@@ -15,6 +17,8 @@ const BACKLOG: i32 = 1024;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// A client that lost power closes nothing, so silence is probed after this long.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
+/// What the kernel keeps for a client that does not read. It would otherwise be megabytes.
+const UNSENT_BYTES: libc::c_int = 128 << 10;
 
 /// `setting` is the one to change if this fails.
 pub fn bind(address: SocketAddr, setting: &str) -> Result<Async<TcpListener>, String> {
@@ -52,7 +56,7 @@ pub async fn accept(listener: &Async<TcpListener>) -> (Async<TcpStream>, SocketA
                 return (stream, remote);
             }
             Err(error) => {
-                log::warn!("cannot accept a connection: {error}");
+                log::warn!(target: CLIENT_LOG, "cannot accept a connection: {error}");
                 Timer::after(ACCEPT_PAUSE).await;
             }
         }
@@ -64,6 +68,22 @@ pub fn tune(stream: &Async<TcpStream>) {
     let _ = sockopt::set_tcp_nodelay(stream, true);
     let _ = sockopt::set_socket_keepalive(stream, true);
     let _ = sockopt::set_tcp_keepidle(stream, KEEPALIVE_AFTER);
+}
+
+#[allow(unsafe_code, reason = "rustix does not have this option")]
+pub fn limit_unsent(stream: &Async<TcpStream>) {
+    let (value, size) =
+        (std::ptr::from_ref(&UNSENT_BYTES).cast(), size_of::<libc::c_int>() as libc::socklen_t);
+    // SAFETY: the descriptor is open, and the value is an `int` that outlives the call.
+    unsafe {
+        libc::setsockopt(
+            stream.as_raw_fd(),
+            libc::IPPROTO_TCP,
+            libc::TCP_NOTSENT_LOWAT,
+            value,
+            size,
+        )
+    };
 }
 
 /// Where a socket bound to `address` can be reached just now.

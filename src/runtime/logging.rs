@@ -6,11 +6,14 @@ use std::time::{Duration, Instant};
 
 use log::{Level, LevelFilter, Metadata, Record};
 
-const BURST_LINES: u32 = 200;
-/// After a burst, one line is allowed for each such period.
-const LINE_PERIOD: Duration = Duration::from_secs(1);
+use crate::broker::CLIENT_LOG;
 
-struct Logger(Mutex<Allowance>);
+/// The lines of a burst, and the period for each after that: for the node's own lines, and for those
+/// that anyone on the network can cause, which must not crowd the others out.
+const RATES: [(u32, Duration); 2] = [(200, Duration::from_secs(10)), (30, Duration::from_mins(5))];
+const LINE_BYTES_MAX: usize = 1000;
+
+struct Logger(Mutex<[Allowance; 2]>);
 
 struct Allowance {
     /// When the lines written so far will have been paid for.
@@ -18,7 +21,7 @@ struct Allowance {
     dropped: u64,
 }
 
-static LOGGER: Logger = Logger(Mutex::new(Allowance { paid_at: None, dropped: 0 }));
+static LOGGER: Logger = Logger(Mutex::new([const { Allowance { paid_at: None, dropped: 0 } }; 2]));
 
 pub fn start(level: LevelFilter) {
     let _ = log::set_logger(&LOGGER);
@@ -50,16 +53,21 @@ impl log::Log for Logger {
         if !self.enabled(record.metadata()) {
             return;
         }
-        let (now, mut allowance) =
-            (Instant::now(), self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let (now, kind) = (Instant::now(), usize::from(record.target() == CLIENT_LOG));
+        let mut allowances = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (allowance, (burst, period)) = (&mut allowances[kind], RATES[kind]);
         let paid_at = allowance.paid_at.map_or(now, |at| at.max(now));
-        if paid_at >= now + LINE_PERIOD * BURST_LINES && log::max_level() < Level::Debug {
+        if paid_at >= now + period * burst && log::max_level() < Level::Debug {
             allowance.dropped += 1;
             return;
         }
-        allowance.paid_at = Some(paid_at + LINE_PERIOD);
+        allowance.paid_at = Some(paid_at + period);
         // Names come from clients, and must not be able to forge a line or drive a terminal.
-        let text = record.args().to_string().replace(char::is_control, "\u{fffd}");
+        let is_unsafe = |c: char| {
+            c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        };
+        let mut text = record.args().to_string().replace(is_unsafe, "\u{fffd}");
+        text.truncate(text.floor_char_boundary(LINE_BYTES_MAX));
         let level = journal_prefix(record.level())
             .map_or_else(|| format!("{:5} ", record.level()), String::from);
         let line = match std::mem::take(&mut allowance.dropped) {

@@ -6,41 +6,45 @@
 mod clients;
 pub mod date;
 mod files;
+mod inbox;
 mod listening;
 pub mod logging;
 mod node;
+mod options;
 mod peer_tls;
 mod peers;
 pub mod probes;
 pub mod service;
 mod signal;
+mod stream;
 pub mod tls;
 mod workers;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_signal::{Signal as OsSignal, Signals};
 pub use files::Folder;
+pub use options::{KAFKA_PORT, Listening, Options};
 use ring::rand::SecureRandom;
 use rustix::process::{Resource, Rlimit};
 use smol::Timer;
 use smol::stream::StreamExt;
 
 use self::node::Node;
-use self::peer_tls::PeerTls;
 use self::service::Service;
+use self::tls::ServerTls;
 use self::workers::Workers;
-use crate::broker::{Broker, BrokerSettings};
+use crate::broker::Broker;
 use crate::store::{Disk, Pool, Recovered, Store, StoreSettings};
-use crate::wire::peer::{Endpoints, Listener};
+use crate::wire::peer::{ClientEndpoint, Endpoints, Listener};
 
 /// How soon a new address from DHCP is advertised.
 const ADDRESS_CHECK: Duration = Duration::from_secs(5);
 const DATE_CHECK: Duration = Duration::from_secs(20);
+const CERTIFICATE_CHECK: Duration = Duration::from_secs(2);
 const READ_PATIENCE: Duration = Duration::from_secs(30);
 /// For SD cards and eMMC. `docs/wear.md` has what it means for their life.
 const CARD_FLUSHES_PER_SECOND: u32 = 10;
@@ -48,19 +52,6 @@ const CARD_FLUSHES_PER_SECOND: u32 = 10;
 const RESERVED_DESCRIPTORS: u64 = 192;
 /// Lets the last replies and peer frames leave before the process ends.
 const LAST_WORDS: Duration = Duration::from_millis(20);
-
-pub struct Options {
-    pub data_dir: PathBuf,
-    pub kafka_listen: SocketAddr,
-    pub advertise: Option<(String, u16)>,
-    pub max_connections: usize,
-    pub max_request_bytes: usize,
-    /// `None` for a node that stands alone.
-    pub secret: Option<String>,
-    pub peer_listen: SocketAddr,
-    pub broker: BrokerSettings,
-    pub store: StoreSettings,
-}
 
 pub fn random<const N: usize>() -> Result<[u8; N], String> {
     let mut bytes = [0; N];
@@ -73,19 +64,19 @@ pub fn random<const N: usize>() -> Result<[u8; N], String> {
 /// Where this node listens.
 #[derive(Clone)]
 struct Bound {
-    kafka: SocketAddr,
-    advertised: Option<(String, u16)>,
+    clients: Vec<Listening>,
     peer: Option<SocketAddr>,
 }
 
 impl Bound {
     fn endpoints(&self) -> Endpoints {
+        let clients = self.clients.iter().map(|it| ClientEndpoint {
+            name: it.name.clone(),
+            listener: listening::reachable_at(it.address),
+            advertised: it.advertise.clone(),
+        });
         let peer = self.peer.map_or_else(Listener::default, listening::reachable_at);
-        Endpoints {
-            kafka: listening::reachable_at(self.kafka),
-            advertised: self.advertised.clone(),
-            peer,
-        }
+        Endpoints { clients: clients.collect(), peer }
     }
 }
 
@@ -113,8 +104,10 @@ pub fn start(mut options: Options) -> Result<Started, String> {
     }
     let danger = probes::Volume::of(&options.data_dir).ok().and_then(|volume| volume.danger());
     let shown = options.broker.data_dir.clone();
+    let warnings = options.warnings().collect();
     let mut started =
         start_in(options, folder.clone()).inspect_err(|_| folder.remove_if_unused())?;
+    started.warnings = warnings;
     started
         .warnings
         .extend(danger.map(|(what, cure)| format!("the data folder {shown} {what}; {cure}")));
@@ -126,7 +119,8 @@ impl Started {
     pub fn run(self, on_ready: impl FnOnce() + Send + 'static) -> Result<(), String> {
         let Self { node, workers, bound, folder, warnings } = self;
         warnings.iter().for_each(|warning| log::warn!("{warning}"));
-        let (service, owner) = (Rc::new(Service::new(bound.kafka, warnings)), node.clone());
+        let (service, owner) =
+            (Rc::new(Service::new(bound.clients[0].address, warnings)), node.clone());
         node.spawn(service.clone().supervise(node.clone(), workers.pulses.to_vec()));
         // As a task of its own, the poll takes its turn behind the connections that are ready.
         let driver = node.executor.spawn(async move {
@@ -148,28 +142,35 @@ impl Started {
     }
 }
 
-fn start_in(options: Options, folder: Arc<Folder>) -> Result<Started, String> {
+fn start_in(mut options: Options, folder: Arc<Folder>) -> Result<Started, String> {
     let disk: Arc<dyn Disk> = folder.clone();
     let started = Instant::now();
     let failed = |error: std::io::Error| format!("cannot start: {error}");
     let signals = Signals::new([OsSignal::Term, OsSignal::Int]).map_err(failed)?;
-    let kafka = listening::bind(options.kafka_listen, "kafka.listen")?;
+    let mut bound = Bound { clients: options.listeners.clone(), peer: None };
+    let mut sockets = Vec::new();
+    for it in &mut bound.clients {
+        let socket = sockets.push_mut(listening::bind(it.address, &it.key("listen"))?);
+        it.address = socket.get_ref().local_addr().map_err(failed)?;
+    }
     let peer = options
         .secret
         .as_ref()
         .map(|_| listening::bind(options.peer_listen, "cluster.listen"))
         .transpose()?;
-    let bound = Bound {
-        kafka: kafka.get_ref().local_addr().map_err(failed)?,
-        advertised: options.advertise,
-        peer: peer.as_ref().map(|peer| peer.get_ref().local_addr()).transpose().map_err(failed)?,
-    };
-    let tls = options
-        .secret
-        .as_deref()
-        .map(PeerTls::new)
-        .transpose()
-        .map_err(|error| format!("cannot set up peer links: {error}"))?;
+    bound.peer =
+        peer.as_ref().map(|peer| peer.get_ref().local_addr()).transpose().map_err(failed)?;
+    let names = bound.clients.iter().filter_map(|it| Some(it.advertise.clone()?.0)).collect();
+    let has_tls = bound.clients.iter().any(|it| it.has_tls);
+    let tls = has_tls.then(|| ServerTls::load(&options.tls, names).map(Arc::new)).transpose()?;
+    let limits = options.limits();
+    let auth = &mut options.broker.auth;
+    (auth.doors, auth.entropy) = (bound.clients.iter().map(Listening::door).collect(), random()?);
+    options
+        .admin_password
+        .iter()
+        .for_each(|password| auth.set_admin(&options.admin_name, password));
+    options.broker.limits = limits;
     let (store, recovered) = open_store(&disk, &options.store).map_err(|error| {
         format!("cannot open the data folder {}: {error}", options.data_dir.display())
     })?;
@@ -193,16 +194,31 @@ fn start_in(options: Options, folder: Arc<Folder>) -> Result<Started, String> {
         pool,
         tls,
         started,
-        max_connections: options.max_connections.min(descriptors_for_clients()),
-        max_request_bytes: options.max_request_bytes,
+        limits,
+        handshake_turn: Default::default(),
     });
-    node.spawn(clients::listen(node.clone(), kafka));
+    for (door, (socket, it)) in sockets.into_iter().zip(&bound.clients).enumerate() {
+        node.spawn(clients::listen(
+            node.clone(),
+            socket,
+            door,
+            it.has_tls.then_some(it.client_certificates),
+        ));
+    }
+    if let Some(tls) = node.tls.clone() {
+        workers::spawn("certificates", move || watch_certificates(&tls)).map_err(failed)?;
+    }
     if let Some(peer) = peer {
         node.spawn(peers::listen(node.clone(), peer));
     }
     node.spawn(stop_on_signal(node.clone(), signals));
     node.spawn(watch_date(node.clone()));
-    if [Some(bound.kafka), bound.peer].iter().flatten().any(|address| address.ip().is_unspecified())
+    if bound
+        .clients
+        .iter()
+        .map(|it| it.address)
+        .chain(bound.peer)
+        .any(|it| it.ip().is_unspecified())
     {
         node.spawn(follow_addresses(node.clone(), bound.clone()));
     }
@@ -229,13 +245,22 @@ fn open_store(
 
 fn announce(broker: &Broker, bound: &Bound) {
     let Some((me, image)) = broker.cluster().view() else { return };
+    let places = bound
+        .clients
+        .iter()
+        .map(|it| format!("{}{}", it.address, if it.has_tls { " (TLS)" } else { "" }));
+    let places = places.collect::<Vec<_>>().join(" and ");
     match bound.peer {
         Some(peer) => log::info!(
-            "node {me} is ready: clients at {}, peers at {peer}, in a cluster of {}",
-            bound.kafka,
+            "node {me} is ready: clients at {places}, peers at {peer}, in a cluster of {}",
             image.members.len()
         ),
-        None => log::info!("node {me} is ready: clients at {}", bound.kafka),
+        None => log::info!("node {me} is ready: clients at {places}"),
+    }
+    if broker.cluster().has_outdated_secret() {
+        log::warn!(
+            "cluster.secret is one that the cluster has given up, and is ignored; a blank card will need the new one"
+        );
     }
 }
 
@@ -244,6 +269,14 @@ async fn stop_on_signal(node: Rc<Node>, mut signals: Signals) {
         log::info!("stopping");
         service::report_stopping();
         node.input(|broker| broker.cluster_mut().leave(node.now()));
+    }
+}
+
+/// On a thread, since the files may be on a card that stalls.
+fn watch_certificates(tls: &ServerTls) {
+    loop {
+        std::thread::sleep(CERTIFICATE_CHECK);
+        tls.reload_if_changed();
     }
 }
 

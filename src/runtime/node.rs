@@ -3,17 +3,18 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use smol::future::FutureExt;
 use smol::{LocalExecutor, Timer};
 
 use super::clients::Client;
-use super::peer_tls::PeerTls;
 use super::peers::{self, Link};
 use super::signal::Signal;
+use super::tls::ServerTls;
 use super::workers::{Done, Workers};
-use crate::broker::{Broker, ClientOutput, Clock, Outputs};
+use crate::broker::{Broker, ClientOutput, Clock, Limits, Outputs};
 use crate::cluster::{LinkId, LinkOutput};
 use crate::store::Pool;
 
@@ -26,11 +27,12 @@ pub struct Node {
     /// Set by every poll, for the watchdog to take.
     pub has_polled: Cell<bool>,
     pub pool: Pool,
-    /// `None` on a node that stands alone.
-    pub tls: Option<PeerTls>,
+    /// `None` if no listener has it.
+    pub tls: Option<Arc<ServerTls>>,
+    /// Held for each step of a client's TLS handshake.
+    pub handshake_turn: smol::lock::Mutex<()>,
     pub started: Instant,
-    pub max_connections: usize,
-    pub max_request_bytes: usize,
+    pub limits: Limits,
 }
 
 pub fn clock(started: Instant) -> Clock {
@@ -49,9 +51,14 @@ impl Node {
     /// Feeds the broker. It is polled after the other tasks that are ready have had their turn,
     /// which is what gathers many clients' records into one commit.
     pub fn input<T>(&self, feed: impl FnOnce(&mut Broker) -> T) -> T {
+        self.has_input.notify();
+        self.tell(feed)
+    }
+
+    /// The same for news that calls for no poll.
+    pub fn tell<T>(&self, feed: impl FnOnce(&mut Broker) -> T) -> T {
         let mut broker = self.broker.borrow_mut();
         broker.set_clock(clock(self.started));
-        self.has_input.notify();
         feed(&mut broker)
     }
 
@@ -151,9 +158,11 @@ impl Node {
                 ClientOutput::Resume(id) => {
                     open.get(&id).map_or((), |client| client.resumed.notify())
                 }
-                ClientOutput::Close(id) => open.get(&id).map_or((), |client| client.close()),
+                ClientOutput::Close(id) => {
+                    open.get(&id).map_or((), |client| client.closed.notify())
+                }
             }
         }
-        to_flush.into_iter().for_each(|client| client.flush());
+        to_flush.into_iter().for_each(|client| client.flush(self));
     }
 }

@@ -3,26 +3,28 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io;
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures_rustls::TlsStream;
 use smol::future::FutureExt;
 use smol::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use smol::{Async, Timer};
+use smol::{Async, Task, Timer};
 
 use super::listening::{accept, tune};
 use super::node::Node;
-use super::peer_tls::{PeerTls, is_wrong_secret};
+use super::peer_tls::{acceptor, connector, is_wrong_secret};
 use super::signal::Signal;
+use crate::broker::CLIENT_LOG;
 use crate::cluster::{Closure, Lane, LinkId};
 use crate::store::Buffer;
 use crate::wire::peer::FRAME_BYTES_MAX;
+use crate::wire::secret::{Fingerprint, LinkKey};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(4);
 /// Connections that have proved nothing yet.
-const HANDSHAKES_MAX: usize = 128;
+const HANDSHAKES_MAX: usize = 64;
 /// Time for a link's last frames, such as the reason for closing it.
 const LINGER: Duration = Duration::from_millis(500);
 /// Windows bound the records; only a peer that talks but does not listen can queue this much.
@@ -31,7 +33,6 @@ const QUEUED_BYTES_MAX: usize = 2 * FRAME_BYTES_MAX;
 const RECORD_BYTES: usize = 16 << 10;
 /// A large frame on a slow link shows that its sender lives, long before it is whole.
 const HEARD_BYTES: usize = 64 << 10;
-const COMPLAIN_EVERY: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub struct Link {
@@ -48,40 +49,56 @@ async fn fail_after<T>(timeout: Duration) -> io::Result<T> {
     Err(io::ErrorKind::TimedOut.into())
 }
 
+type Stream = TlsStream<Async<TcpStream>>;
+
+/// The dialler first names its key, since a node has two while the secret is being changed.
+async fn greet(node: &Node, mut stream: Async<TcpStream>) -> io::Result<(Stream, LinkKey)> {
+    let mut named = [0; size_of::<Fingerprint>()];
+    stream.read_exact(&mut named).await?;
+    let keys = node.broker.borrow().cluster().link_keys().clone();
+    let wanted = keys.iter().find(|key| key.fingerprint().to_be_bytes() == named);
+    // With another key the handshake tells the dialler what is wrong.
+    let key = *wanted.or(keys.first()).ok_or(io::ErrorKind::Unsupported)?;
+    Ok((acceptor(key).map_err(io::Error::other)?.accept(stream).await?.into(), key))
+}
+
 pub async fn listen(node: Rc<Node>, listener: Async<TcpListener>) {
-    let Some(tls) = &node.tls else { return };
-    // When next to report a stranger. Each handshake under way holds a clone.
-    let handshakes = Rc::new(Cell::new(Duration::ZERO));
+    // Dropping one ends it.
+    let mut handshakes: Vec<(IpAddr, Task<()>)> = Vec::new();
     loop {
         let (stream, remote) = accept(&listener).await;
-        if Rc::strong_count(&handshakes) > HANDSHAKES_MAX {
-            continue;
+        handshakes.retain(|(_, task)| !task.is_finished());
+        if handshakes.len() >= HANDSHAKES_MAX {
+            // The oldest of the address with the most, so that strangers cannot keep a peer out.
+            let crowd =
+                |place: &usize| handshakes.iter().filter(|it| it.0 == handshakes[*place].0).count();
+            let place = (0..handshakes.len()).rev().max_by_key(crowd);
+            drop(handshakes.remove(place.unwrap_or(0)));
         }
-        let (owner, handshake, token) =
-            (node.clone(), tls.acceptor.accept(stream), handshakes.clone());
-        node.spawn(async move {
-            let result = handshake.or(fail_after(HANDSHAKE_TIMEOUT)).await;
-            let is_stranger =
-                result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::InvalidData);
-            if is_stranger && owner.now() >= token.get() {
-                token.set(owner.now() + COMPLAIN_EVERY);
-                log::warn!(
-                    "{} connected to the peer port without this cluster's secret",
-                    remote.ip()
-                );
-            }
-            drop(token);
-            let Ok(stream) = result else { return };
-            if let Some(id) = owner.input(|broker| broker.cluster_mut().link_accepted(owner.now()))
-            {
-                let result = owner.add_link(id).run(&owner, id, stream.into()).await;
-                end(&owner, id, result);
-            }
-        });
+        handshakes
+            .push((remote.ip(), node.executor.spawn(admit(node.clone(), stream, remote.ip()))));
+        smol::future::yield_now().await;
     }
 }
 
-pub async fn connect(tls: &PeerTls, address: &str) -> io::Result<TlsStream<Async<TcpStream>>> {
+async fn admit(node: Rc<Node>, stream: Async<TcpStream>, remote: IpAddr) {
+    match greet(&node, stream).or(fail_after(HANDSHAKE_TIMEOUT)).await {
+        Ok((stream, key)) => {
+            let Some(id) = node.input(|broker| broker.cluster_mut().link_accepted(node.now(), key))
+            else {
+                return;
+            };
+            let (owner, link) = (node.clone(), node.add_link(id));
+            node.spawn(async move { end(&owner, id, link.run(&owner, id, stream).await) });
+        }
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            log::warn!(target: CLIENT_LOG, "{remote} connected to the peer port without this cluster's secret");
+        }
+        Err(_) => {}
+    }
+}
+
+pub async fn connect(key: LinkKey, address: &str) -> io::Result<Stream> {
     let connect = async {
         let mut addresses = match address.parse::<SocketAddr>() {
             Ok(address) => vec![address],
@@ -92,9 +109,11 @@ pub async fn connect(tls: &PeerTls, address: &str) -> io::Result<TlsStream<Async
         let mut failure = io::ErrorKind::NotFound.into();
         for address in addresses {
             match Async::<TcpStream>::connect(address).await {
-                Ok(stream) => {
+                Ok(mut stream) => {
                     tune(&stream);
-                    return Ok(tls.connector.connect(address.ip().into(), stream).await?.into());
+                    stream.write_all(&key.fingerprint().to_be_bytes()).await?;
+                    let connector = connector(key).map_err(io::Error::other)?;
+                    return Ok(connector.connect(address.ip().into(), stream).await?.into());
                 }
                 Err(error) => failure = error,
             }
@@ -105,13 +124,17 @@ pub async fn connect(tls: &PeerTls, address: &str) -> io::Result<TlsStream<Async
 }
 
 pub async fn dial(node: Rc<Node>, id: LinkId, link: Rc<Link>, address: String) {
-    let connected = match &node.tls {
-        Some(tls) => connect(tls, &address).await,
-        None => Err(io::ErrorKind::Unsupported.into()),
-    };
-    let result = match connected {
-        Ok(stream) => {
-            node.input(|broker| broker.cluster_mut().link_opened(id));
+    let keys = node.broker.borrow().cluster().link_keys().clone();
+    let mut result = Err(io::ErrorKind::Unsupported.into());
+    for key in keys {
+        result = connect(key, &address).await.map(|stream| (stream, key));
+        if !result.as_ref().is_err_and(is_wrong_secret) {
+            break;
+        }
+    }
+    let result = match result {
+        Ok((stream, key)) => {
+            node.input(|broker| broker.cluster_mut().link_opened(id, key));
             link.run(&node, id, stream).await
         }
         Err(error) => Err(error),
@@ -145,12 +168,7 @@ impl Link {
         self.closed.notify();
     }
 
-    async fn run(
-        &self,
-        node: &Node,
-        id: LinkId,
-        stream: TlsStream<Async<TcpStream>>,
-    ) -> io::Result<()> {
+    async fn run(&self, node: &Node, id: LinkId, stream: Stream) -> io::Result<()> {
         let (reader, writer) = smol::io::split(stream);
         let lingered = async {
             self.closed.wait().await;

@@ -6,7 +6,8 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::peer_tls::{PeerTls, is_wrong_secret};
+use super::peer_tls::is_wrong_secret;
+use crate::wire::secret::LinkKey;
 
 const FLUSHES: usize = 20;
 const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
@@ -93,6 +94,30 @@ pub fn available_memory_bytes() -> Option<u64> {
     Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
 }
 
+pub fn total_memory_bytes() -> u64 {
+    let machine = rustix::system::sysinfo();
+    // It is narrower on 32-bit boards.
+    (machine.totalram as u64).saturating_mul(machine.mem_unit.into())
+}
+
+/// The lowest that this process's control group, or one above it, is held to.
+pub fn memory_cap_bytes() -> u64 {
+    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let caps = groups.lines().filter_map(|line| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+        let file = match controllers {
+            "" => "memory.max",
+            "memory" => "memory.limit_in_bytes",
+            _ => return None,
+        };
+        let read = |at: &Path| {
+            fs::read_to_string(format!("/sys/fs/cgroup/{controllers}{}/{file}", at.display()))
+        };
+        Path::new(group).ancestors().filter_map(|at| read(at).ok()?.trim().parse().ok()).min()
+    });
+    caps.min().unwrap_or(u64::MAX)
+}
+
 pub enum Reach {
     SameSecret,
     OtherSecret,
@@ -101,14 +126,11 @@ pub enum Reach {
 
 /// Goes as far as the TLS handshake with each, at the same time.
 pub fn reach_peers(secret: &str, addresses: &[String]) -> Vec<Reach> {
-    let tls = PeerTls::new(secret);
-    let reach = async |address: &String| {
-        let Ok(tls) = &tls else { return Reach::Unreachable(io::ErrorKind::Unsupported.into()) };
-        match super::peers::connect(tls, address).await {
-            Ok(_) => Reach::SameSecret,
-            Err(error) if is_wrong_secret(&error) => Reach::OtherSecret,
-            Err(error) => Reach::Unreachable(error),
-        }
+    let key = LinkKey::from_secret(secret);
+    let reach = async |address: &String| match super::peers::connect(key, address).await {
+        Ok(_) => Reach::SameSecret,
+        Err(error) if is_wrong_secret(&error) => Reach::OtherSecret,
+        Err(error) => Reach::Unreachable(error),
     };
     let executor = smol::LocalExecutor::new();
     let tasks: Vec<_> = addresses.iter().map(|address| executor.spawn(reach(address))).collect();

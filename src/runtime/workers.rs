@@ -1,4 +1,4 @@
-//! The threads beside the network thread: one that writes, and a few that read and decompress.
+//! The threads beside the network thread: one that writes, and a few that read, decompress and hash.
 
 use std::io;
 use std::sync::Arc;
@@ -9,11 +9,9 @@ use std::time::Instant;
 
 use smol::channel::{Receiver, Sender};
 
-use crate::broker::{Finished, Job};
+use crate::broker::{Finished, JOB_THREADS, Job};
 use crate::store::{Command, Disk, Event, Pool, Store};
 
-/// One can wait for the card while the other works.
-const JOB_THREADS: usize = 2;
 const STACK_BYTES: usize = 1 << 20;
 
 pub enum Done {

@@ -25,13 +25,15 @@ impl Pool {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// An empty buffer with room for `capacity` bytes, and for at most twice that.
+    /// An empty buffer with room for `capacity` bytes, and for not much more, since the budget counts only those.
     pub fn take(&self, capacity: usize) -> Buffer {
         let bytes = if capacity < POOLED_BYTES_MIN {
             Vec::with_capacity(capacity)
         } else {
             let mut spare = self.spare();
-            let fits = |bytes: &Vec<u8>| (capacity..=capacity * 2).contains(&bytes.capacity());
+            let fits = |bytes: &Vec<u8>| {
+                (capacity..=capacity + capacity / 4 + POOLED_BYTES_MIN).contains(&bytes.capacity())
+            };
             match spare.iter().rposition(fits) {
                 Some(index) => spare.remove(index),
                 None => Vec::with_capacity(capacity.next_multiple_of(POOLED_BYTES_MIN)),

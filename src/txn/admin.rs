@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use super::entry::Phase;
 use super::{Output, Transactions, layout};
+use crate::auth::Resource;
 use crate::group::{Context, partition_for};
+use crate::wire::access::Operation;
 use crate::wire::kafka::*;
 use crate::wire::pattern::Pattern;
 
@@ -30,6 +32,11 @@ impl Transactions {
                 transactional_id,
                 ..Default::default()
             };
+            if let Err(code) =
+                context.rights.check(Operation::Describe, Resource::Transaction(transactional_id))
+            {
+                return refused(code);
+            }
             let entry = match self.coordinators.get(&partition_for(transactional_id, count)) {
                 _ if transactional_id.is_empty() => return refused(ErrorCode::INVALID_REQUEST),
                 Some(it) if it.is_active => it.entries.get(transactional_id),
@@ -37,13 +44,15 @@ impl Transactions {
                 None => return refused(ErrorCode::NOT_COORDINATOR),
             };
             let Some(entry) = entry else { return refused(ErrorCode::TRANSACTIONAL_ID_NOT_FOUND) };
+            let mut topics = layout::by_topic(&entry.places);
+            topics.retain(|it| context.rights.sees_topic(it.topic));
             DescribedTransaction {
                 transaction_state: entry.phase.name(),
                 transaction_timeout_ms: entry.timeout_ms,
                 transaction_start_time_ms: entry.started_ms,
                 producer_id: entry.producer.0,
                 producer_epoch: entry.producer.1,
-                topics: layout::by_topic(&entry.places),
+                topics,
                 ..refused(ErrorCode::NONE)
             }
         };
@@ -79,6 +88,7 @@ impl Transactions {
             let listed = entries.filter(|(id, entry)| {
                 let age_ms = context.clock.wall_ms.saturating_sub(entry.started_ms);
                 is_bearable
+                    && context.rights.allows(Operation::Describe, Resource::Transaction(id))
                     && (states.is_empty() || states.contains(entry.phase.name()))
                     && (producers.is_empty() || producers.contains(&entry.producer.0))
                     && (request.duration_filter < 0 || age_ms > request.duration_filter)

@@ -6,7 +6,9 @@ use std::mem::replace;
 use super::coordinator::Ending;
 use super::entry::{Identity, Phase};
 use super::{Asker, MAX_TIMEOUT, Output, Place, Transactions, partition_of_producer};
+use crate::auth::Resource;
 use crate::group::{Context, Topics, partition_for};
+use crate::wire::access::Operation;
 use crate::wire::kafka::*;
 
 const FIRST_INIT_VERSION_WITH_FENCED: i16 = 4;
@@ -14,8 +16,6 @@ const FIRST_INIT_VERSION_WITH_FENCED: i16 = 4;
 const FIRST_VERSION_WITH_FENCED: i16 = 2;
 const FIRST_VERSION_WITH_MANY_TRANSACTIONS: i16 = 4;
 const FIRST_VERSION_WITH_AN_EPOCH_EACH: i16 = 5;
-/// Five times a cluster's partitions.
-const MAX_PARTITIONS_PER_REQUEST: usize = 100_000;
 
 fn code_for<T>(result: &Result<T, ErrorCode>, knows_fenced: bool) -> ErrorCode {
     match ErrorCode::of(result) {
@@ -46,7 +46,7 @@ impl Transactions {
         to: ReplyTo,
     ) -> Result<(), Malformed> {
         match header.api_key {
-            ApiKey::AddPartitionsToTxn => self.add_partitions(context, header.body(body)?, to)?,
+            ApiKey::AddPartitionsToTxn => self.add_partitions(context, header.body(body)?, to),
             ApiKey::AddOffsetsToTxn => self.add_offsets(context, &header.body(body)?, to),
             ApiKey::EndTxn => self.end(context, &header.body(body)?, to),
             ApiKey::DescribeTransactions => self.describe(context, &header.body(body)?, to),
@@ -100,7 +100,7 @@ impl Transactions {
         context: &Context<'_>,
         mut request: AddPartitionsToTxnRequest<'a>,
         to: ReplyTo,
-    ) -> Result<(), Malformed> {
+    ) {
         let is_single = to.version < FIRST_VERSION_WITH_MANY_TRANSACTIONS;
         if is_single {
             request.transactions.push(AddPartitionsToTxnTransaction {
@@ -110,10 +110,11 @@ impl Transactions {
                 verify_only: false,
                 topics: request.v3_and_below_topics,
             });
-        }
-        let topics = request.transactions.iter().flat_map(|it| &it.topics);
-        if topics.map(|topic| topic.partitions.len()).sum::<usize>() > MAX_PARTITIONS_PER_REQUEST {
-            return Err(Malformed::TooManyElements);
+        } else if let Err(error_code) =
+            context.rights.check(Operation::ClusterAction, Resource::Cluster)
+        {
+            let frame = to.frame(&AddPartitionsToTxnResponse { error_code, ..Default::default() });
+            return self.outputs.push_back(Output::Reply(to, frame));
         }
         let add = |asked| self.add_to_one(context, asked, to);
         let mut results: Vec<_> = request.transactions.iter().map(add).collect();
@@ -133,9 +134,11 @@ impl Transactions {
         let codes =
             partitions.map(|it| replace(&mut it.partition_error_code, ErrorCode::NOT_COORDINATOR));
         let is_refusal = codes.filter(|code| code.is_error()).count() > 0;
-        let ids: Vec<_> = results.iter().map(|result| result.transactional_id).collect();
+        let mut ids: Vec<_> = results.iter().map(|result| result.transactional_id).collect();
+        ids.retain(|id| {
+            !is_single || context.rights.allows(Operation::Write, Resource::Transaction(id))
+        });
         self.answer((context.topics, &ids), is_refusal, [success, output(&results)]);
-        Ok(())
     }
 
     /// Adds all the partitions or none.
@@ -148,9 +151,21 @@ impl Transactions {
         let (id, producer) = (asked.transactional_id, (asked.producer_id, asked.producer_epoch));
         let named = asked.topics.iter();
         let named = named.flat_map(|it| it.partitions.iter().map(|&index| (it.name, index)));
-        let all_exist = named.clone().all(|(name, index)| exists(context.topics, name, index));
+        let is_a_brokers = to.version >= FIRST_VERSION_WITH_MANY_TRANSACTIONS;
+        let check = |name: &str, index| {
+            if !is_a_brokers {
+                context.rights.check(Operation::Write, Resource::Transaction(id))?;
+                context.rights.check(Operation::Write, Resource::Topic(name))?;
+            }
+            exists(context.topics, name, index)
+                .then_some(())
+                .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+        };
+        let are_all_sound = (is_a_brokers
+            || context.rights.allows(Operation::Write, Resource::Transaction(id)))
+            && named.clone().all(|(name, index)| check(name, index).is_ok());
         let outcome = match self.coordinator_of(context.topics, id) {
-            _ if !all_exist => Err(ErrorCode::OPERATION_NOT_ATTEMPTED),
+            _ if !are_all_sound => Err(ErrorCode::OPERATION_NOT_ATTEMPTED),
             Ok(coordinator) if !asked.verify_only => {
                 let places = named.map(|(name, index)| (name.into(), index)).collect();
                 let added = coordinator.add(context.clock, (id, producer), places, to.connection);
@@ -159,7 +174,7 @@ impl Transactions {
             found => found.and_then(|coordinator| coordinator.open_to(id, producer)),
         };
         let verdict = |name: &str, index| match outcome {
-            _ if !exists(context.topics, name, index) => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            _ if let Err(code) = check(name, index) => code,
             Ok(entry) if !entry.places.contains(&(name.into(), index)) => {
                 ErrorCode::TRANSACTION_ABORTABLE
             }

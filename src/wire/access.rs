@@ -11,6 +11,9 @@ pub const USER_PREFIX: &str = "User:";
 pub const CLUSTER_NAME: &str = "kafka-cluster";
 /// The user of a client that has not logged in.
 pub const ANONYMOUS: &str = "ANONYMOUS";
+/// Of a principal, a resource, a host or a client id.
+pub const NAME_BYTES_MAX: usize = 255;
+pub const USER_BYTES_MAX: usize = NAME_BYTES_MAX - USER_PREFIX.len();
 /// In a filter.
 pub const ANY: i8 = 1;
 /// In a filter: every pattern that covers the name.
@@ -152,31 +155,74 @@ impl Acl {
             PatternKind::Prefixed => name.starts_with(&self.name),
         }
     }
+}
 
-    pub fn passes(&self, filter: &DescribeAclsRequest<'_>) -> bool {
-        let is = |wanted: i8, own: i8| wanted == ANY || wanted == own;
-        let is_named = |wanted: Option<&str>, own: &str| wanted.is_none_or(|it| it == own);
-        let has_name = match filter.pattern_type {
-            MATCH => filter.resource_name.is_none_or(|name| self.covers(name)),
-            wanted => is(wanted, self.pattern as i8) && is_named(filter.resource_name, &self.name),
-        };
-        has_name
-            && is(filter.resource_type, self.kind as i8)
-            && is_named(filter.principal, &self.principal)
-            && is_named(filter.host, &self.host)
-            && is(filter.operation, self.operation as i8)
-            && is(filter.permission_type, self.permission as i8)
+/// `None` stands for any.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AclFilter {
+    principal: Option<String>,
+    kind: Option<ResourceKind>,
+    name: Option<String>,
+    pattern: Option<PatternKind>,
+    /// Every pattern that covers `name` passes.
+    by_cover: bool,
+    host: Option<String>,
+    operation: Option<Operation>,
+    permission: Option<Permission>,
+}
+
+impl AclFilter {
+    /// `None` if a number is not one that a filter can have.
+    pub fn of(request: &DescribeAclsRequest<'_>) -> Option<Self> {
+        fn coded<T>(code: i8, from_code: fn(i8) -> Option<T>) -> Option<Option<T>> {
+            if code == ANY { Some(None) } else { from_code(code).map(Some) }
+        }
+        let by_cover = request.pattern_type == MATCH;
+        Some(Self {
+            principal: request.principal.map(String::from),
+            kind: coded(request.resource_type, ResourceKind::from_code)?,
+            name: request.resource_name.map(String::from),
+            pattern: coded(
+                if by_cover { ANY } else { request.pattern_type },
+                PatternKind::from_code,
+            )?,
+            by_cover,
+            host: request.host.map(String::from),
+            operation: coded(request.operation, Operation::from_code)?,
+            permission: coded(request.permission_type, Permission::from_code)?,
+        })
+    }
+
+    pub fn passes(&self, acl: &Acl) -> bool {
+        fn is<T: PartialEq>(wanted: &Option<T>, own: &T) -> bool {
+            wanted.as_ref().is_none_or(|wanted| wanted == own)
+        }
+        let is_covered = self.by_cover && self.name.as_ref().is_some_and(|name| acl.covers(name));
+        (is(&self.name, &acl.name) || is_covered)
+            && is(&self.pattern, &acl.pattern)
+            && is(&self.kind, &acl.kind)
+            && is(&self.principal, &acl.principal)
+            && is(&self.host, &acl.host)
+            && is(&self.operation, &acl.operation)
+            && is(&self.permission, &acl.permission)
     }
 }
 
 /// What SCRAM keeps of a password (RFC 5802). It is not enough to log in with.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Credential {
     pub hash: Hash,
     pub iterations: u32,
     pub salt: Vec<u8>,
     pub stored_key: Vec<u8>,
     pub server_key: Vec<u8>,
+}
+
+/// A password can be guessed from the rest, so no log may have it.
+impl std::fmt::Debug for Credential {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(self.hash.name())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

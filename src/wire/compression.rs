@@ -33,8 +33,8 @@ const SNAPPY_MAX_RATIO: usize = 22;
 const LZ4_MAGIC: &[u8] = &[0x04, 0x22, 0x4d, 0x18];
 /// Each byte of an LZ4 match length adds at most 255.
 const LZ4_MAX_RATIO: usize = 255;
-/// Enough for every zstd level but the three "ultra" ones.
-const ZSTD_MAX_WINDOW_BYTES: u64 = 16 << 20;
+/// What zstd's own decoder takes, and its highest level declares.
+const ZSTD_MAX_WINDOW_BYTES: u64 = 128 << 20;
 
 impl Compression {
     /// The codec that a batch's attributes name, if there is such a one.
@@ -227,19 +227,20 @@ fn lz4(mut input: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<(), Decompre
     require(input.is_empty() && frame.content_size.is_none_or(|size| size == out.len() as u64))
 }
 
+/// The decoder holds back a window's worth, so it is stopped by what it has decoded and not by what
+/// it gives out. That takes at most `limit` besides `out`, whatever window the frame declares.
 fn zstd(mut input: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<(), DecompressError> {
-    use ruzstd::decoding::{StreamingDecoder, errors::FrameDecoderError::WindowSizeTooBig};
+    use ruzstd::decoding::{BlockDecodingStrategy, StreamingDecoder};
     while !input.is_empty() {
         // A new decoder grows its window as output appears; a reused one takes it all at once.
-        let mut stream =
-            StreamingDecoder::new_with_max_window_size(&mut input, ZSTD_MAX_WINDOW_BYTES).map_err(
-                |error| match error {
-                    WindowSizeTooBig { .. } => TooLarge,
-                    _ => Damaged,
-                },
-            )?;
-        drain(&mut stream, limit, out)?;
-        let frame = stream.into_frame_decoder();
+        let stream = StreamingDecoder::new_with_max_window_size(&mut input, ZSTD_MAX_WINDOW_BYTES);
+        let mut frame = stream.map_err(|_| Damaged)?.into_frame_decoder();
+        let enough = BlockDecodingStrategy::UptoBytes(limit - out.len() + 1);
+        if !frame.decode_blocks(&mut input, enough).map_err(|_| Damaged)? {
+            return Err(TooLarge);
+        }
+        reserve(frame.can_collect(), limit, out)?;
+        drain(&mut frame, limit, out)?;
         let declared = frame.get_checksum_from_data();
         require(declared.is_none() || declared == frame.get_calculated_checksum())?;
     }

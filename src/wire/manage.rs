@@ -4,6 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::ids::NodeId;
+use super::secret::LinkKey;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Question {
@@ -12,6 +13,11 @@ pub enum Question {
     /// Answered with a [`Plan`], and carried out unless `only_asking`.
     Change {
         order: Order,
+        only_asking: bool,
+    },
+    /// The same.
+    ChangeSecret {
+        key: LinkKey,
         only_asking: bool,
     },
     /// Answered with a list of [`UserStatus`].
@@ -52,6 +58,8 @@ pub struct Status {
     pub offline: Vec<String>,
     pub under_replicated: Vec<String>,
     pub moving: Vec<String>,
+    /// While the cluster secret is being changed, the nodes that must all have the new one first.
+    pub changing_secret: Option<Vec<NodeId>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

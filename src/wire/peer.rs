@@ -10,9 +10,11 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize, Serializer};
 
+use super::access::{Acl, AclFilter, Direction, Entity, User, UserEdit};
 use super::ids::{LogId, NodeId, StoreId, TopicId};
 use super::manage::{Order, Plan};
 use super::records::Marker;
+use super::secret::LinkKey;
 
 /// Covers the framing and the hello alone. Everything after that follows the format level.
 pub const PROTOCOL_VERSION: u16 = 1;
@@ -81,10 +83,17 @@ pub struct Progress {
 /// Where a node listens.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Endpoints {
-    pub kafka: Listener,
-    /// A host and port to give every client, in place of `kafka`.
-    pub advertised: Option<(String, u16)>,
+    pub clients: Vec<ClientEndpoint>,
     pub peer: Listener,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ClientEndpoint {
+    /// Empty for the one in `[kafka]`.
+    pub name: String,
+    pub listener: Listener,
+    /// A host and port to give every client, in place of `listener`.
+    pub advertised: Option<(String, u16)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -253,6 +262,25 @@ pub enum Request {
         replaces_all: bool,
         only_asking: bool,
     },
+    /// `initial` is what the user is if the metadata does not have it yet.
+    EditUser {
+        name: String,
+        initial: User,
+        edits: Vec<UserEdit>,
+    },
+    CreateAcl(Acl),
+    DeleteAcls(AclFilter),
+    /// `None` removes a rate.
+    SetQuotas {
+        entity: Entity,
+        rates: Vec<(Direction, Option<f64>)>,
+    },
+    /// `current` is the key that the caller's links rest on.
+    ChangeSecret {
+        current: LinkKey,
+        next: LinkKey,
+        only_asking: bool,
+    },
 }
 
 /// Each may be made twice without harm, since calls are repeated.
@@ -332,6 +360,8 @@ pub enum Done {
         commit: u64,
         members: Vec<(NodeId, u64, u32)>,
     },
+    /// Those that were deleted.
+    Acls(Vec<Acl>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

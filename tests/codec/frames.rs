@@ -29,7 +29,13 @@ fn headers_are_those_of_the_reference() {
         assert_eq!((theirs.request_api_key, theirs.request_api_version), (12, version));
         assert_eq!((theirs.correlation_id, theirs.client_id.as_deref()), (7, Some("me")));
         let api_key = ApiKey::Heartbeat;
-        let header = RequestHeader { api_key, version, correlation_id: 7, client_id: "me" };
+        let header = RequestHeader {
+            max_elements: usize::MAX,
+            api_key,
+            version,
+            correlation_id: 7,
+            client_id: "me",
+        };
         assert_eq!(RequestHeader::decode(frame), Ok((header, &rest[..])));
 
         let mut expected = Vec::new();

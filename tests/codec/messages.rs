@@ -125,6 +125,7 @@ apis! {
     sync_group: SyncGroup, SyncGroupRequest, SyncGroupResponse;
     describe_groups: DescribeGroups, DescribeGroupsRequest, DescribeGroupsResponse;
     list_groups: ListGroups, ListGroupsRequest, ListGroupsResponse;
+    sasl_handshake: SaslHandshake, SaslHandshakeRequest, SaslHandshakeResponse;
     api_versions: ApiVersions, ApiVersionsRequest, ApiVersionsResponse;
     create_topics: CreateTopics, CreateTopicsRequest, CreateTopicsResponse;
     delete_topics: DeleteTopics, DeleteTopicsRequest, DeleteTopicsResponse;
@@ -137,9 +138,13 @@ apis! {
     end_txn: EndTxn, EndTxnRequest, EndTxnResponse;
     write_txn_markers: WriteTxnMarkers, WriteTxnMarkersRequest, WriteTxnMarkersResponse;
     txn_offset_commit: TxnOffsetCommit, TxnOffsetCommitRequest, TxnOffsetCommitResponse;
+    describe_acls: DescribeAcls, DescribeAclsRequest, DescribeAclsResponse;
+    create_acls: CreateAcls, CreateAclsRequest, CreateAclsResponse;
+    delete_acls: DeleteAcls, DeleteAclsRequest, DeleteAclsResponse;
     describe_configs: DescribeConfigs, DescribeConfigsRequest, DescribeConfigsResponse;
     alter_configs: AlterConfigs, AlterConfigsRequest, AlterConfigsResponse;
     describe_log_dirs: DescribeLogDirs, DescribeLogDirsRequest, DescribeLogDirsResponse;
+    sasl_authenticate: SaslAuthenticate, SaslAuthenticateRequest, SaslAuthenticateResponse;
     create_partitions: CreatePartitions, CreatePartitionsRequest, CreatePartitionsResponse;
     delete_groups: DeleteGroups, DeleteGroupsRequest, DeleteGroupsResponse;
     elect_leaders: ElectLeaders, ElectLeadersRequest, ElectLeadersResponse;
@@ -150,6 +155,13 @@ apis! {
     list_partition_reassignments: ListPartitionReassignments,
         ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse;
     offset_delete: OffsetDelete, OffsetDeleteRequest, OffsetDeleteResponse;
+    describe_client_quotas: DescribeClientQuotas,
+        DescribeClientQuotasRequest, DescribeClientQuotasResponse;
+    alter_client_quotas: AlterClientQuotas, AlterClientQuotasRequest, AlterClientQuotasResponse;
+    describe_user_scram_credentials: DescribeUserScramCredentials,
+        DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse;
+    alter_user_scram_credentials: AlterUserScramCredentials,
+        AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse;
     describe_quorum: DescribeQuorum, DescribeQuorumRequest, DescribeQuorumResponse;
     describe_cluster: DescribeCluster, DescribeClusterRequest, DescribeClusterResponse;
     describe_producers: DescribeProducers, DescribeProducersRequest, DescribeProducersResponse;

@@ -19,6 +19,7 @@ const RULES: Rules = Rules {
     max_batch_bytes: 1 << 20,
     compacted: false,
     zstd_allowed: true,
+    max_records_bytes: 16 << 20,
     timestamps: Timestamps::ANY,
 };
 const CODECS: [(Compression, reference::Compression); 5] = [

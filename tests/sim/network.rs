@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 
 use pipit::cluster::{Closure, Lane, LinkId, LinkOutput};
+use pipit::wire::secret::LinkKey;
 
 use crate::world::{Run, World, ms};
 
@@ -49,15 +50,22 @@ impl World {
             self.running().into_iter().find(|&other| self.nodes[other].address == address.ip());
         let accepted = match target {
             Some(other) if !is_open(&other) || !is_awake(&other) => return,
-            Some(other) => self
-                .feed(other, |broker, now| broker.cluster_mut().link_accepted(now))
-                .map(|far| (other, far)),
-            None => None,
+            Some(other) => {
+                self.common_key(node, other).ok_or(Closure::WrongSecret).and_then(|key| {
+                    let far = self
+                        .feed(other, |broker, now| broker.cluster_mut().link_accepted(now, key));
+                    Ok((other, far.ok_or(Closure::Lost)?, key))
+                })
+            }
+            None => Err(Closure::Lost),
         };
-        let Some((other, far)) = accepted else {
-            return self.feed(node, |broker, now| {
-                broker.cluster_mut().link_closed(now, link, Closure::Lost)
-            });
+        let (other, far, key) = match accepted {
+            Ok(accepted) => accepted,
+            Err(closure) => {
+                return self.feed(node, |broker, now| {
+                    broker.cluster_mut().link_closed(now, link, closure)
+                });
+            }
         };
         let far_run = self.run_of(other).unwrap();
         self.process(node)
@@ -66,7 +74,13 @@ impl World {
         self.process(other)
             .wires
             .insert(far, Wire { from: other, to: (run, link), queue: Rc::default() });
-        self.feed(node, |broker, _| broker.cluster_mut().link_opened(link));
+        self.feed(node, |broker, _| broker.cluster_mut().link_opened(link, key));
+    }
+
+    fn common_key(&mut self, dialler: usize, listener: usize) -> Option<LinkKey> {
+        let [ours, theirs] =
+            [dialler, listener].map(|it| self.process(it).broker.cluster().link_keys().clone());
+        ours.into_iter().find(|key| theirs.contains(key))
     }
 
     pub fn hang_up(&mut self, node: usize, link: LinkId) {

@@ -28,8 +28,8 @@ impl World {
         let run = self.run_of(node).filter(|_| !self.nodes[node].is_hidden)?;
         let local = SocketAddr::new(self.nodes[node].address.into(), 9092);
         let connection = self.feed(node, |broker, _| {
-            broker.client_connected(local, Ipv4Addr::new(192, 0, 2, 200).into())
-        });
+            broker.client_connected(0, local, Ipv4Addr::new(192, 0, 2, 200).into())
+        })?;
         self.next_socket += 1;
         let id = self.next_socket;
         self.process(node).connections.insert(connection, (id, VecDeque::new()));
@@ -117,6 +117,7 @@ impl World {
         match output {
             ClientOutput::Reply(connection, frame) => {
                 self.note(&frame);
+                self.feed(node, |broker, _| broker.client_sent(connection, frame.len()));
                 if let Some(&(id, _)) = self.process(node).connections.get(&connection) {
                     self.sockets
                         .entry(id)

@@ -11,7 +11,8 @@ use pipit::cluster::{Image, LinkId};
 use pipit::store::{Command, Pool, Store, StoreSettings};
 use pipit::wire::ids::NodeId;
 use pipit::wire::kafka::{Request, write_request};
-use pipit::wire::peer::{Endpoints, Interface, Listener};
+use pipit::wire::peer::{ClientEndpoint, Endpoints, Interface, Listener};
+use pipit::wire::secret::LinkKey;
 
 use crate::card::Card;
 use crate::sockets::Socket;
@@ -111,7 +112,7 @@ impl World {
         let index = self.nodes.len();
         let mut settings = BrokerSettings::default();
         settings.cluster.node_id = Some(NodeId(index as i32));
-        settings.cluster.has_secret = true;
+        settings.cluster.key = Some(LinkKey([0; 32]));
         settings.replicas.upkeep_interval = seconds(1);
         settings.groups.consumer_session_timeout = crate::members::SESSION;
         settings.cluster.may_found = index == 0;
@@ -219,8 +220,10 @@ impl World {
                 .collect(),
             port,
         };
-        let endpoints =
-            Endpoints { kafka: listener(9092), advertised: None, peer: listener(PEER_PORT) };
+        let endpoints = Endpoints {
+            clients: vec![ClientEndpoint { listener: listener(9092), ..Default::default() }],
+            peer: listener(PEER_PORT),
+        };
         let opened = Store::open(Arc::new(node.card.clone()), node.store_settings.clone(), salt)
             .map_err(|error| error.to_string());
         let started = opened.and_then(|(store, recovered)| {

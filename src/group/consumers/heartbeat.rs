@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::assignors::Assignor;
 use super::consumer::{AWAY, Consumer, Held, Lasting, PARTITION_BYTES, Part, by_topic};
 use super::{Consumers, patterns_of, topics_dealt};
+use crate::auth::Rights;
 use crate::group::membership::{Group, Step};
 use crate::group::writes::MAX_RECORD_BYTES;
 use crate::group::{Topics, duration_from_ms};
@@ -33,7 +34,8 @@ pub struct Beat<'a> {
     pub client_id: &'a str,
     pub client_address: IpAddr,
     pub topics: &'a dyn Topics,
-    /// Changes whenever the topics may have.
+    pub rights: &'a Rights,
+    /// Changes whenever the topics or the rights to them may have.
     pub topics_version: u32,
 }
 
@@ -297,7 +299,9 @@ impl Group {
         } else {
             let dealt = LazyCell::new(|| topics_dealt(&consumers.members));
             let topics = (beat.topics, beat.topics_version);
-            consumers.matches.advance(topics, &mut spare_bytes, |id| dealt.contains(id))
+            consumers
+                .matches
+                .advance(beat.rights, topics, &mut spare_bytes, |id| dealt.contains(id))
         };
         let is_due = is_behind
             || has_matched

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::auth::Rights;
 use crate::group::Topics;
 use crate::wire::kafka::Uuid;
 use crate::wire::pattern::Pattern;
@@ -61,8 +62,11 @@ impl Matches {
 
     /// Does one slice of the work, and says whether anything new was found. It takes from
     /// `spare_bytes`, and once those are gone finds only what `is_being_read`.
+    ///
+    /// As in Kafka, a pattern finds what the member whose heartbeat this is may see.
     pub fn advance(
         &mut self,
+        rights: &Rights,
         (topics, version): (&dyn Topics, u32),
         spare_bytes: &mut usize,
         is_being_read: impl Fn(&Uuid) -> bool,
@@ -84,6 +88,10 @@ impl Matches {
                     break;
                 }
                 budget = budget.saturating_sub(pattern.cost(name));
+                if !rights.sees_topic(name) {
+                    has_news |= search.found.remove(&id);
+                    continue;
+                }
                 if search.found.contains(&id) || !pattern.matches(name) {
                     continue;
                 }

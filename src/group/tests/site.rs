@@ -134,6 +134,7 @@ impl Site {
             max_batch_bytes: MAX_WRITE_BYTES,
             compacted: true,
             zstd_allowed: false,
+            max_records_bytes: 16 << 20,
             compression: None,
             timestamps: crate::wire::records::Timestamps::ANY,
         };
@@ -185,6 +186,7 @@ impl Site {
             rng: &mut self.rng,
             topics: &self.topics,
             client_address: Ipv4Addr::new(192, 0, 2, 1).into(),
+            rights: crate::auth::Rights::ALL,
             surely_current: self.surely_current,
         };
         self.groups.handle(&mut context, &header, body, to).unwrap();

@@ -30,7 +30,7 @@ impl fmt::Display for Malformed {
             Self::BadLength => "it declares an impossible length",
             Self::UnexpectedNull => "a required field is null",
             Self::NotUtf8 => "a string is not UTF-8",
-            Self::TooManyElements => "its lists hold too many elements",
+            Self::TooManyElements => "its lists hold too many elements (limits.request_elements)",
         })
     }
 }
@@ -59,12 +59,23 @@ pub struct Reader<'a> {
     version: i16,
     flexible: bool,
     budget_bytes: usize,
+    elements_left: usize,
 }
 
 impl<'a> Reader<'a> {
     /// A flexible version has variable-length lengths, and tagged fields after each structure.
     pub fn new(bytes: &'a [u8], version: i16, flexible: bool) -> Self {
-        Self { bytes, version, flexible, budget_bytes: ELEMENT_BUDGET_BYTES }
+        Self {
+            bytes,
+            version,
+            flexible,
+            budget_bytes: ELEMENT_BUDGET_BYTES,
+            elements_left: usize::MAX,
+        }
+    }
+
+    pub fn with_max_elements(self, elements_left: usize) -> Self {
+        Self { elements_left, ..self }
     }
 
     pub fn version(&self) -> i16 {
@@ -303,6 +314,8 @@ impl<'a, T: Decode<'a>> Decode<'a> for Option<Vec<T>> {
         let mut elements = Vec::new();
         while elements.len() < count {
             let element = reader.read()?;
+            reader.elements_left =
+                reader.elements_left.checked_sub(1).ok_or(Malformed::TooManyElements)?;
             if elements.len() == elements.capacity() {
                 // The declared count may only trim growth that real elements have earned.
                 let more = elements.len().max(4).min(count - elements.len());

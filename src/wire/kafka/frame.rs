@@ -17,6 +17,8 @@ pub struct RequestHeader<'a> {
     pub correlation_id: i32,
     /// Empty if the client gave none.
     pub client_id: &'a str,
+    /// In all the lists of the body.
+    pub max_elements: usize,
 }
 
 /// Why a request cannot be served. Each is a reason to close its connection.
@@ -25,6 +27,8 @@ pub enum BadRequest {
     Malformed(Malformed),
     UnknownApi(i16),
     UnsupportedVersion(ApiKey, i16),
+    /// The client may make none, for this reason.
+    Forbidden(&'static str),
 }
 
 impl From<Malformed> for BadRequest {
@@ -37,6 +41,7 @@ impl fmt::Display for BadRequest {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Malformed(cause) => write!(formatter, "the request is malformed: {cause}"),
+            Self::Forbidden(reason) => formatter.write_str(reason),
             Self::UnknownApi(key) => write!(formatter, "API {key} is not one that pipit serves"),
             Self::UnsupportedVersion(api, version) => {
                 let (oldest, newest) = api.versions().into_inner();
@@ -58,7 +63,8 @@ impl<'a> RequestHeader<'a> {
         let mut reader = Reader::new(frame, 0, false);
         let (code, version, correlation_id) = (reader.read()?, reader.read()?, reader.read()?);
         let api_key = ApiKey::from_code(code).ok_or(BadRequest::UnknownApi(code))?;
-        let mut header = Self { api_key, version, correlation_id, client_id: "" };
+        let mut header =
+            Self { api_key, version, correlation_id, client_id: "", max_elements: usize::MAX };
         if !api_key.versions().contains(&version) {
             return match api_key {
                 ApiKey::ApiVersions => Ok((header, &[])),
@@ -76,7 +82,9 @@ impl<'a> RequestHeader<'a> {
     /// Decodes the body that came with this header.
     pub fn body<'b, R: Request + Decode<'b>>(&self, body: &'b [u8]) -> Result<R, Malformed> {
         debug_assert_eq!(R::API, self.api_key);
-        Reader::new(body, self.version, R::API.is_flexible(self.version)).read()
+        Reader::new(body, self.version, R::API.is_flexible(self.version))
+            .with_max_elements(self.max_elements)
+            .read()
     }
 }
 

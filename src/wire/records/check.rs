@@ -1,8 +1,8 @@
 //! What a producer's batch must satisfy before it enters a log.
 
 use super::{
-    BadRecords, CODEC_BITS, DELETE_HORIZON, LOG_APPEND_TIME, MAX_RECORDS_BYTES, NO_TIMESTAMP,
-    records, set_field,
+    BadRecords, CODEC_BITS, DELETE_HORIZON, LOG_APPEND_TIME, NO_TIMESTAMP, records_within,
+    set_field,
 };
 use crate::wire::batch::{self, Batch, HEADER_BYTES, Unframed, at};
 use crate::wire::compression::Compression;
@@ -12,6 +12,8 @@ use crate::wire::kafka::ErrorCode;
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
     pub max_batch_bytes: usize,
+    /// Once decompressed.
+    pub max_records_bytes: usize,
     /// Compaction keeps the last record of each key, so every record needs one.
     pub compacted: bool,
     /// True from Produce version 7.
@@ -95,13 +97,13 @@ pub fn recode(
     rules: Rules,
     scratch: &mut Vec<u8>,
 ) -> Result<Option<Vec<u8>>, Refusal> {
-    let batch = only_batch(bytes, rules)?;
+    let batch = Batch::first(bytes).map_err(|_| BadRecords::Malformed)?;
     let sent = Compression::from_attributes(batch.attributes());
     let Some((sent, wanted)) = sent.zip(rules.compression).filter(|(sent, wanted)| sent != wanted)
     else {
         return Ok(None);
     };
-    sent.decompress(batch.payload(), MAX_RECORDS_BYTES, scratch)
+    sent.decompress(batch.payload(), rules.max_records_bytes, scratch)
         .map_err(|_| BadRecords::TooLarge)?;
     let mut recoded = bytes[..HEADER_BYTES].to_vec();
     wanted.compress(scratch, &mut recoded);
@@ -158,7 +160,7 @@ fn check_header(batch: Batch<'_>, rules: Rules) -> Result<(), Refusal> {
 
 /// Gives the largest timestamp.
 fn check_records(batch: Batch<'_>, rules: Rules, scratch: &mut Vec<u8>) -> Result<i64, Refusal> {
-    let mut records = records(batch, scratch)?;
+    let mut records = records_within(batch, rules.max_records_bytes, scratch)?;
     records.append_time = None;
     let (mut max_timestamp, mut at_fault, mut has_bad_time) = (NO_TIMESTAMP, Vec::new(), false);
     for (place, record) in (0..).zip(records) {

@@ -41,8 +41,7 @@ impl BadRecords {
             Self::UnknownCodec => "the batch names an unknown codec; use gzip, snappy, lz4 or zstd",
             Self::Undecompressable => "the batch does not decompress with the codec it names",
             Self::TooLarge => {
-                "the batch needs more than 16 MiB to decompress; send smaller batches, and with \
-                 zstd use a level below 20"
+                "the batch is too large once decompressed (limits.decompressed_size); send smaller batches"
             }
             Self::Malformed => "a record's fields do not add up to its length",
             Self::WrongCount => "the batch does not hold the number of records it declares",
@@ -82,12 +81,20 @@ impl<'a> Headers<'a> {
 
 /// The records of `batch`, decompressed into `scratch` if need be. The checksum is not checked.
 pub fn records<'a>(batch: Batch<'a>, scratch: &'a mut Vec<u8>) -> Result<Records<'a>, BadRecords> {
+    records_within(batch, MAX_RECORDS_BYTES, scratch)
+}
+
+fn records_within<'a>(
+    batch: Batch<'a>,
+    max_bytes: usize,
+    scratch: &'a mut Vec<u8>,
+) -> Result<Records<'a>, BadRecords> {
     let remaining = u32::try_from(batch.record_count()).map_err(|_| BadRecords::WrongCount)?;
     let bytes = match Compression::from_attributes(batch.attributes()) {
         None => return Err(BadRecords::UnknownCodec),
         Some(Compression::None) => batch.payload(),
         Some(_) if remaining == 0 => &[],
-        Some(codec) => match codec.decompress(batch.payload(), MAX_RECORDS_BYTES, scratch) {
+        Some(codec) => match codec.decompress(batch.payload(), max_bytes, scratch) {
             Ok(()) => scratch,
             Err(DecompressError::Damaged) => return Err(BadRecords::Undecompressable),
             Err(DecompressError::TooLarge) => return Err(BadRecords::TooLarge),
