@@ -15,6 +15,9 @@ use super::Limits;
 const CONNECTION_BYTES: [usize; 2] = [5 << 10, 16 << 10];
 const FREE_BYTES: usize = 1 << 10;
 const LITTLE_BYTES: usize = 128 << 10;
+/// One may wait in each queue for this much of the budget, since the kernel keeps up to half as much
+/// for a connection that is not being read.
+const WAITER_BYTES: usize = 256 << 10;
 /// How long a transfer may stand still while others wait for its room.
 const STALL: Duration = Duration::from_secs(1);
 /// The same for a request that is being worked on, such as a long poll.
@@ -297,19 +300,25 @@ impl Budget {
         self.has_waiters().then_some(self.review_at)
     }
 
+    fn suspicion(&self, id: u64) -> Option<(usize, bool)> {
+        self.accounts.get(&id).map(|it| (self.crowd(it.address), !it.is_proven))
+    }
+
     /// The place of the next of these connections, which are in the order of their coming.
     pub fn whose_turn(&self, turns: &mut Turns, ids: &mut dyn Iterator<Item = u64>) -> usize {
         turns.0 = !turns.0;
-        let suspicion =
-            |id| self.accounts.get(&id).map(|it| (self.crowd(it.address), !it.is_proven));
         let ranked =
-            ids.enumerate().filter_map(|(place, id)| Some((suspicion(id)?, Reverse(place))));
+            ids.enumerate().filter_map(|(place, id)| Some((self.suspicion(id)?, Reverse(place))));
         if turns.0 { 0 } else { ranked.min().map_or(0, |(_, Reverse(place))| place) }
     }
 
     /// To be called until it gives `None`, and each verdict carried out before the next call.
     pub fn review(&mut self) -> Option<Verdict> {
-        let verdict = self.review_share(0).or_else(|| self.review_share(1));
+        let verdict = self
+            .excess()
+            .map(Verdict::Evict)
+            .or_else(|| self.review_share(0))
+            .or_else(|| self.review_share(1));
         if verdict.is_none() && self.now >= self.review_at {
             self.review_at = self.now + REVIEW_EVERY;
         }
@@ -321,15 +330,27 @@ impl Budget {
         all.filter(move |(_, it)| share_of(it.total()) == Some(index))
     }
 
+    /// A connection that must go at once: the largest in a share that is overdrawn, or the least
+    /// trusted in a queue that is too long.
+    pub fn excess(&self) -> Option<u64> {
+        self.shares.iter().enumerate().find_map(|(index, Share { limit, used, waiting, .. })| {
+            if waiting.len() > self.limits.memory_bytes / WAITER_BYTES {
+                return waiting
+                    .iter()
+                    .skip(1)
+                    .rev()
+                    .map(|it| it.0)
+                    .max_by_key(|&id| self.suspicion(id));
+            }
+            (*used > limit + limit / 4).then_some(())?;
+            let idle = self.holders(index).filter(|(_, it)| !it.has_job);
+            idle.max_by_key(|(_, it)| it.total())
+                .filter(|(_, it)| it.total() < *used)
+                .map(|(id, _)| id)
+        })
+    }
+
     fn review_share(&mut self, index: usize) -> Option<Verdict> {
-        let Share { limit, used, .. } = self.shares[index];
-        if used > limit + limit / 4
-            && let Some((id, largest)) =
-                self.holders(index).filter(|(_, it)| !it.has_job).max_by_key(|(_, it)| it.total())
-            && largest.total() < used
-        {
-            return Some(Verdict::Evict(id));
-        }
         self.shares[index].waiting.front()?;
         if !std::mem::replace(&mut self.shares[index].is_chosen, true) {
             let mut turns = std::mem::take(&mut self.shares[index].turns);

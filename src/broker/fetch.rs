@@ -266,7 +266,8 @@ impl Broker {
             find_allowed(image, (&rights, Operation::Read), name, by_id)
                 .map(|(topic, _)| LogId { topic, partition })
         };
-        let mut parts = Vec::new();
+        let mut parts =
+            Vec::with_capacity(request.topics.iter().map(|it| it.partitions.len()).sum());
         for FetchTopic { topic, topic_id, partitions } in request.topics {
             let (named, found) = (Arc::new((topic.into(), topic_id)), find(topic, topic_id, 0));
             parts.extend(partitions.into_iter().map(|asked| {
@@ -298,7 +299,7 @@ impl Broker {
                     .reply(to, &FetchResponse { error_code, ..Default::default() });
             }
         }
-        parts.retain(|_| session_id == 0);
+        let parts = if session_id == 0 { parts } else { Vec::new() };
         let by_quota =
             self.payer(to, Direction::Fetch).map_or(usize::MAX, |it| it.bytes_per_second as usize);
         let by_memory =
@@ -324,7 +325,7 @@ impl Broker {
             .parts
             .chunk_by(|a, b| Arc::ptr_eq(&a.topic, &b.topic))
             .map(|it| it[0].topic.0.len());
-        let own_bytes = size_of_val(&*fetch.parts) + names.sum::<usize>();
+        let own_bytes = fetch.parts.capacity() * size_of::<Part>() + names.sum::<usize>();
         self.connections.set_work(fetch.to, own_bytes);
         while let Some(part) = fetch.parts.get_mut(fetch.pass.next_part) {
             let room = fetch.max_bytes.saturating_sub(fetch.pass.bytes);

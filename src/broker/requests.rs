@@ -127,6 +127,10 @@ impl Broker {
         if self.connections.get(connection).is_some_and(|it| it.session.expects_raw_token()) {
             return self.raw_token(connection, frame);
         }
+        // Many requests may come between two polls, and each may hold more than it seemed to need.
+        while let Some(excess) = self.connections.budget.excess() {
+            self.evict(excess, "request", "limits.memory");
+        }
         let (mut header, body) = RequestHeader::decode(frame)?;
         header.max_elements = self.settings.limits.request_elements;
         let api = header.api_key;

@@ -18,7 +18,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// A client that lost power closes nothing, so silence is probed after this long.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
 /// What the kernel keeps for a client that does not read. It would otherwise be megabytes.
-const UNSENT_BYTES: libc::c_int = 128 << 10;
+const UNSENT_BYTES: libc::c_int = 64 << 10;
 
 /// `setting` is the one to change if this fails.
 pub fn bind(address: SocketAddr, setting: &str) -> Result<Async<TcpListener>, String> {

@@ -92,6 +92,7 @@ pub struct Started {
 
 /// After an error, which says what is wrong and what to do, nothing is held or changed.
 pub fn start(mut options: Options) -> Result<Started, String> {
+    give_back_large_blocks();
     let folder = Arc::new(Folder::create(&options.data_dir)?);
     let whole_path = std::path::absolute(&options.data_dir);
     options.broker.data_dir = whole_path.unwrap_or_default().display().to_string();
@@ -292,6 +293,16 @@ async fn follow_addresses(node: Rc<Node>, bound: Bound) {
     loop {
         Timer::after(ADDRESS_CHECK).await;
         node.input(|broker| broker.cluster_mut().set_endpoints(bound.endpoints()));
+    }
+}
+
+/// As musl does. glibc would keep them in each thread's heap, at twice the memory budget.
+#[allow(unsafe_code, reason = "no safe crate wraps mallopt")]
+fn give_back_large_blocks() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only sets a number, under the allocator's own lock.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
     }
 }
 

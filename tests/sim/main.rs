@@ -16,6 +16,7 @@ mod network;
 mod old_images;
 mod operator;
 mod route;
+mod secret;
 mod site;
 mod sockets;
 mod transactions;

@@ -27,7 +27,7 @@ pub const DAMAGES: [Damage; 4] =
 
 impl Site {
     /// Does not wait for the answer, which may never come.
-    fn tell<R: Request>(&mut self, node: usize, version: i16, request: &R) {
+    pub fn tell<R: Request>(&mut self, node: usize, version: i16, request: &R) {
         if let Some(socket) = self.world.open_socket(node) {
             self.world.send(socket, version, request);
             self.world.close_socket(socket);

@@ -113,6 +113,7 @@ impl World {
         let mut settings = BrokerSettings::default();
         settings.cluster.node_id = Some(NodeId(index as i32));
         settings.cluster.key = Some(LinkKey([0; 32]));
+        settings.auth.doors[0].has_tls = true;
         settings.replicas.upkeep_interval = seconds(1);
         settings.groups.consumer_session_timeout = crate::members::SESSION;
         settings.cluster.may_found = index == 0;
