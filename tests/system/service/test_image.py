@@ -132,6 +132,8 @@ def test_two_cards_differ_and_each_keeps_its_identity_through_damage_and_a_bad_e
     assert not set(own) & set(others)
     assert re.search(r"inet 10.0.2.15/25 (?!.*dynamic)", gateway.ssh("ip -4 address show eth0"))
     assert gateway.ssh("findmnt --noheadings --options ro --types ext4,vfat --list --output TARGET").split() == ["/", "/boot/firmware"]
+    modes = gateway.ssh("stat --format=%U:%G:%a /boot/firmware/pipit.toml /etc/pipit/pipit.toml /var/lib/pipit")
+    assert modes.split() == ["root:pipit:640", "root:pipit:640", "pipit:pipit:700"]
     assert "publickey)" in gateway.ssh(
         "ssh -oBatchMode=yes -oStrictHostKeyChecking=no -oUserKnownHostsFile=/dev/null localhost 2>&1 || true"
     )
