@@ -197,8 +197,9 @@ impl Connection {
 
     /// To be followed by `receive` or `expect_no_reply`.
     pub fn send<R: Request>(&mut self, request: &R) -> Result<(), Setback> {
-        if self.log_in_at.is_some_and(|due| due <= Instant::now()) {
-            self.log_in()?;
+        // Kafka refuses to renew a session within a second, and then a new connection must do.
+        if self.log_in_at.is_some_and(|due| due <= Instant::now()) && self.log_in().is_err() {
+            *self = Self::open(&self.address, &self.access)?;
         }
         let version = self.version(R::API)?;
         self.is_idle = false;

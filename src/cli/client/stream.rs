@@ -100,7 +100,7 @@ pub fn tls_refusal(error: &io::Error) -> Option<String> {
             | Alert::UnsupportedCertificate
             | Alert::DecryptError,
         ) => {
-            "it does not accept --certificate; give a client's certificate from the CA in its tls.ca"
+            "it does not accept this client; give --certificate one from the CA in its tls.ca"
         }
         Error::AlertReceived(Alert::HandshakeFailure | Alert::ProtocolVersion)
         | Error::PeerIncompatible(_) => {
