@@ -177,13 +177,17 @@ impl Rule {
 
 pub fn run(args: Args) -> Result<(), Failure> {
     let connect = || Cluster::connect(args.bootstrap);
-    let mut acls = match args.command {
+    let found = match args.command {
         Command::Allow(rule) => add(&rule.effective_acls(Permission::Allow)?, &mut connect()?),
         Command::Deny(rule) => add(&rule.effective_acls(Permission::Deny)?, &mut connect()?),
         Command::Remove(rule) => remove(&rule.acls(Permission::Allow)?, &mut connect()?),
         Command::List { user } => connect()?.acls(user.as_deref()),
     }?;
-    acls.sort();
+    // A sort for this one type would add 10 KB to the binary.
+    let mut acls = Vec::new();
+    for acl in found {
+        acls.insert(acls.partition_point(|it| *it < acl), acl);
+    }
     let rows = acls.into_iter().map(|acl| Row {
         user: user_of(&acl).to_owned(),
         permission: acl.permission.name(),
