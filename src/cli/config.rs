@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::{Failure, counted, print_report, settings};
+use super::{Failure, counted, print_report, say, settings};
 use crate::config::{self, Files, Keeper, LastGood, Overrides, System};
+use crate::runtime::Options;
+use crate::runtime::tls::{ServerTls, TlsFiles};
 
 /// Work with settings files
 #[derive(clap::Args)]
@@ -52,6 +54,7 @@ struct Report {
 pub fn run(args: Args) -> Result<(), Failure> {
     match args.command {
         Command::Check { file, system, json } => {
+            let is_for_here = file.is_none() && system.is_none();
             let system = system.as_deref().map(System::at).or_else(System::installed);
             let files = match (file, system) {
                 (Some(path), _) => Files::of(Some(&path)),
@@ -63,15 +66,17 @@ pub fn run(args: Args) -> Result<(), Failure> {
                     Err("pipit is not installed as a service here; name a file".to_owned())
                 }
             };
-            check(files, json)
+            check(files, is_for_here, json)
         }
         Command::Host { out, state } => write_host_files(&out, &state),
     }
 }
 
-fn check(files: Result<Files, String>, as_json: bool) -> Result<(), Failure> {
-    let checked =
-        files.and_then(|files| config::load(&files, &Overrides::default()).map(|_| files));
+fn check(files: Result<Files, String>, is_for_here: bool, as_json: bool) -> Result<(), Failure> {
+    let checked = files.and_then(|files| {
+        let options = config::load(&files, &Overrides::default())?.options;
+        check_tls(&options, is_for_here).map(|()| files)
+    });
     let mut report = Report { error: checked.as_ref().err().cloned(), ..Report::default() };
     if let Ok(files) = checked {
         report.files = files.paths.iter().map(|path| path.display().to_string()).collect();
@@ -84,6 +89,27 @@ fn check(files: Result<Files, String>, as_json: bool) -> Result<(), Failure> {
         print_report(as_json, &report, show)?;
     }
     report.error.map_or(Ok(()), |error| Err(Failure::usage(error)))
+}
+
+/// Settings for another machine name files that need not be on this one.
+fn check_tls(options: &Options, is_for_here: bool) -> Result<(), String> {
+    if !options.listeners.iter().any(|it| it.has_tls) {
+        return Ok(());
+    }
+    let TlsFiles { certificate, key, issuer, ca } = &options.tls;
+    let is_pem_text = |path: &Path| path.to_string_lossy().contains("-----");
+    let paths = [certificate, key, issuer, ca].into_iter().flatten();
+    let mut absent = paths.filter(|path| !is_for_here && !path.exists());
+    match absent.next() {
+        Some(path) if !is_pem_text(path) && !absent.any(|other| is_pem_text(other)) => {
+            say(format_args!(
+                "warning: {} is not here, so the TLS files are not checked",
+                path.display()
+            ));
+            Ok(())
+        }
+        _ => ServerTls::load(&options.tls, Vec::new()).map(drop),
+    }
 }
 
 fn show(report: &Report) -> Vec<String> {

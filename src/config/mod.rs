@@ -352,7 +352,7 @@ mod tests {
         // Those with dots are to be filled in, and must not work as they are.
         let (unfinished, finished): (Vec<&str>, Vec<&str>) =
             text.iter().partition(|line| line.contains("...\""));
-        assert_eq!(unfinished.len(), 3);
+        assert_eq!(unfinished.len(), 4);
         let secret = [("cluster.secret", "0123456789abcdefghij")];
         assert!(load_from(finished.join("\n").as_bytes(), &[], &secret).is_ok());
         for line in unfinished {

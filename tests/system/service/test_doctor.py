@@ -4,9 +4,12 @@ import json
 import re
 import socket
 import subprocess
+import tempfile
+from pathlib import Path
 
 from rig.pipit import Node, clean_env, new_secret
 from rig.ports import reserve_port
+from rig.secure import ADMIN, Authority
 from rig.site import empty_site, wait_for_status
 from rig.volumes import fill, tmpfs, unmounting
 
@@ -96,3 +99,41 @@ def test_peers_that_answer_are_down_or_have_another_secret(pipit, service, tmp_p
         peer.kill()
         wait_for_status("it to be fenced", node, lambda now: not now.members[peer.node_id].live)
         assert peers() == "warning: nodes that are up: 1 of 2"
+
+
+def test_a_broker_with_tls_a_password_and_two_listeners(pipit, service, tmp_path):
+    authority, second = Authority(pipit, tmp_path / "tls"), f"127.0.0.1:{reserve_port()}"
+    service.etc_file.write_text(
+        f"kafka = {{listen = '{service.address}', tls = true, client_certificates = 'required'}}\n"
+        f"listeners.second = {{listen = '{second}', tls = true, allow_anonymous = false}}\n"
+        f"tls = {{issuer = '{authority.folder}/gateway.pem', ca = '{authority.ca}'}}\n"
+        f"auth.admin_password = '{ADMIN.password}'\n"
+    )
+    service.restart()
+    service.restart()
+    found = doctor(pipit, "--system", service.root)
+    assert f"ok: the broker listens at {second} (listeners.second.listen" in found["ports"]
+    assert found["tls"] == "ok: the node's certificate does not expire"
+    assert found["peers"].endswith("ok: nodes that are up: 1 of 1")
+    assert "warning: cannot log in" in doctor(pipit, "--system", service.root, user="admin", password="wrong")["peers"]
+    authority.ca.write_text("")
+    assert doctor(pipit, "--system", service.root)["tls"].startswith("problem: cannot use tls.ca")
+
+
+def test_secrets_that_anyone_can_read_and_a_certificate_near_its_end(pipit, tmp_path):
+    # pytest's own folders are private.
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        folder = Path(name)
+        settings, password, pem = files = [folder / name for name in ("pipit.toml", "password", "both.pem")]
+        make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=gw1 -days 10 -keyout -"
+        pem.write_bytes(subprocess.run(make.split(), capture_output=True, check=True).stdout)
+        password.write_text(ADMIN.password)
+        settings.write_text(
+            f"kafka.tls = true\ntls.certificate = '{pem}'\nauth.admin_password_file = '{password}'\ncluster.secret = '{'s' * 20}'"
+        )
+        for folder_mode, file_mode, warnings in [(0o755, 0o644, 3), (0o755, 0o640, 0), (0o750, 0o644, 0)]:
+            folder.chmod(folder_mode)
+            [file.chmod(file_mode) for file in files]
+            found = doctor(pipit, "--config", settings, "--data-dir", tmp_path)
+            assert found["secrets"].count("warning") == warnings
+        assert re.match("warning: .* expires in (9|10) days", found["tls"])

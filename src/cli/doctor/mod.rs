@@ -1,16 +1,18 @@
 //! `pipit doctor`: whether this machine is fit to run a broker with these settings. It works beside
 //! a running broker, and leaves nothing behind.
 
+mod security;
+
 use std::io::ErrorKind;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 use std::time::Duration;
 
 use serde::Serialize;
 
-use super::client::{Address, Cluster};
+use super::options::Credentials;
 use super::settings::{self, Settled, Source};
-use super::{Failure, counted, print_report};
+use super::{Exit, Failure, counted, print_report};
 use crate::config::{self, Config, Files, Keeper, LastGood, Overrides};
 use crate::runtime::probes::{self, Reach, Volume};
 use crate::runtime::{self, Options};
@@ -41,6 +43,8 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -66,7 +70,8 @@ struct Report {
 
 pub fn run(args: &Args) -> Result<(), Failure> {
     let mut report = Report::default();
-    if let Some(Settled { value: Config { options, .. }, news, .. }) = report.settings(args) {
+    if let Some(Settled { value: Config { options, .. }, news, paths, .. }) = report.settings(args)
+    {
         let is_running = probes::is_in_use(&options.data_dir);
         let is_service = args.source.system_or_installed().is_some() && args.data_dir.is_none();
         // The ports in the files may then be another program's.
@@ -81,15 +86,19 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         report.storage(&options.data_dir);
         report.clock();
         if !runs_on_others {
-            report.port("kafka.listen", options.listeners[0].address, is_running);
+            for listener in &options.listeners {
+                report.port(&listener.key("listen"), listener.address, is_running);
+            }
             if options.secret.is_some() {
                 report.port("cluster.listen", options.peer_listen, is_running);
             }
         }
+        report.certificates(&options);
+        report.secrets(&options, &paths);
         report.limits(&options);
         report.seeds(&options);
         if is_running && !runs_on_others {
-            report.members(options.listeners[0].address, !options.broker.cluster.seeds.is_empty());
+            report.members(&options, &args.credentials);
         }
     }
     print_report(args.json, &report, show)?;
@@ -310,21 +319,27 @@ impl Report {
         }
     }
 
-    fn members(&mut self, listen: SocketAddr, has_seeds: bool) {
-        let ip = Some(listen.ip()).filter(|ip| !ip.is_unspecified());
-        let host = ip.unwrap_or(Ipv4Addr::LOCALHOST.into()).to_string();
-        let asked =
-            Cluster::connect_with(vec![Address { host, port: listen.port() }], Default::default())
-                .and_then(|mut cluster| cluster.ask::<Status>(&Question::Status));
-        let Ok(Status { controller, nodes, .. }) = asked else {
-            let advice = "it may still wait to join its cluster; see `systemctl status pipit`";
-            return self.add(
-                "peers",
-                Level::Problem,
-                "the running broker does not answer".to_owned(),
-                advice,
-            );
+    fn members(&mut self, options: &Options, credentials: &Credentials) {
+        let easiest = options.listeners.iter().min_by_key(|it| security::hurdles(it));
+        let Some(listener) = easiest else { return };
+        let asked = security::connect(options, listener, credentials)
+            .and_then(|mut cluster| cluster.ask::<Status>(&Question::Status));
+        let Status { controller, nodes, .. } = match asked {
+            Ok(status) => status,
+            Err(failure)
+                if failure.exit != Exit::Unreachable && security::hurdles(listener) > 0 =>
+            {
+                let advice =
+                    "to have its cluster checked, give an administrator's --login or --certificate";
+                return self.add("peers", Level::Warning, failure.message, advice);
+            }
+            Err(_) => {
+                let advice = "it may still wait to join its cluster; see `systemctl status pipit`";
+                let found = "the running broker does not answer".to_owned();
+                return self.add("peers", Level::Problem, found, advice);
+            }
         };
+        let has_seeds = !options.broker.cluster.seeds.is_empty();
         let up = nodes.iter().filter(|node| node.live).count();
         let found = format!("nodes that are up: {up} of {}", nodes.len());
         if controller.is_none() {
