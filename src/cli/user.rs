@@ -37,8 +37,8 @@ enum Command {
         admin: bool,
         #[command(flatten)]
         password: NewPassword,
-        /// For a user that has a certificate
-        #[arg(long, conflicts_with = "password_file")]
+        /// For an administrator with a certificate. Others who have one need only ACLs
+        #[arg(long, requires = "admin", conflicts_with = "password_file")]
         no_password: bool,
     },
     /// Give a user another password, which ends its sessions
@@ -102,8 +102,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
             if !no_password {
                 set_password(cluster, &name, password.password_file.as_deref())?;
             }
-            if admin || no_password {
-                set_admin(cluster, &name, admin).map_err(|failure| match no_password {
+            if admin {
+                set_admin(cluster, &name, true).map_err(|failure| match no_password {
                     true => failure,
                     false => failure.and("the user is added; finish with `pipit user admin`"),
                 })?;

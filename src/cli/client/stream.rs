@@ -99,9 +99,7 @@ pub fn tls_refusal(error: &io::Error) -> Option<String> {
             | Alert::CertificateUnknown
             | Alert::UnsupportedCertificate
             | Alert::DecryptError,
-        ) => {
-            "it does not accept this client; give --certificate one from the CA in its tls.ca"
-        }
+        ) => "it does not accept this client; give --certificate one from the CA in its tls.ca",
         Error::AlertReceived(Alert::HandshakeFailure | Alert::ProtocolVersion)
         | Error::PeerIncompatible(_) => {
             "it refuses the TLS handshake; check that it offers TLS 1.2 or 1.3, and whether it \
