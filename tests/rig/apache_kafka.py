@@ -65,8 +65,8 @@ class ApacheKafka(Server):
         self.node_id = node_id
         address = f"127.0.0.1:{port or reserve_port()}"
         controller = voters[node_id] if voters else f"127.0.0.1:{reserve_port()}"
-        self.listeners = {name: f"127.0.0.1:{reserve_port()}" for name in listeners or {}}
-        addresses = {"PLAINTEXT": address, "CONTROLLER": controller, **self.listeners}
+        further = {name: f"127.0.0.1:{reserve_port()}" for name in listeners or {}}
+        addresses = {"PLAINTEXT": address, "CONTROLLER": controller, **further}
         protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
         alone = {
             "controller.quorum.bootstrap.servers": controller,
@@ -92,6 +92,7 @@ class ApacheKafka(Server):
         subprocess.run([*storage_tool, "--cluster-id", "cGlwaXQtdGVzdC1yaWctMQ"], check=True, stdout=subprocess.DEVNULL)
         command = [*_JAVA, *_JVM_FLAGS, "-Dlog4j2.level=INFO", "kafka.Kafka", str(config)]
         super().__init__(address, command, os.environ, folder / "kafka.log", ready="Kafka Server started")
+        self.listeners = further
 
 
 def main() -> None:

@@ -29,7 +29,11 @@ def _span(text: str) -> range:
 def descriptions() -> dict[str, Message]:
     with zipfile.ZipFile(next((CACHE / "kafka").glob("kafka-clients-*.jar"))) as jar:
         texts = [jar.read(name).decode() for name in jar.namelist() if re.fullmatch(r"common/message/\w+(Request|Response)\.json", name)]
-    return {each["name"]: each for each in (json.loads(re.sub(r"(?m)^\s*//.*$", "", text)) for text in texts)}
+    found = {each["name"]: each for each in (json.loads(re.sub(r"(?m)^\s*//.*$", "", text)) for text in texts)}
+    # Kafka 4 dropped this field with its version, which pipit serves.
+    partition = found["OffsetCommitRequest"]["fields"][-1]["fields"][-1]["fields"]
+    partition.insert(-1, {"name": "CommitTimestamp", "type": "int64", "versions": "1", "default": "-1"})
+    return found
 
 
 def api_key(api: str) -> int:

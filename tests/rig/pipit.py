@@ -62,13 +62,14 @@ class Node(Server):
             command += ["--peer-listen", self.peer_address, *(["--join", join] if join else ["--found"])]
         if host != "127.0.0.1":
             command += ["--set", "kafka.allow_anonymous=true"]
-        self.listeners = {name: f"{host}:{reserve_port()}" for name in listeners or {}}
+        further = {name: f"{host}:{reserve_port()}" for name in listeners or {}}
         for name, rules in (listeners or {}).items():
-            for key, value in {"listen": self.listeners[name], **rules}.items():
+            for key, value in {"listen": further[name], **rules}.items():
                 command += ["--set", f"listeners.{name}.{key}={value}"]
         for key, value in (settings or {}).items():
             command += ["--set", f"{key}={value}"]
         super().__init__(address, command, env, folder / f"pipit-{node_id}.log", ready=r"\bready\b")
+        self.listeners = further
 
     def switch_to(self, binary: Binary) -> None:
         """Uses another build from the next start on."""

@@ -18,6 +18,8 @@ class Server:
 
     def __init__(self, address: str, command: Sequence[str], env: Mapping[str, str], log: Path, ready: str) -> None:
         self.address = address
+        # The addresses of any further listeners, by name.
+        self.listeners: dict[str, str] = {}
         self.command = list(command)
         self.env = dict(env)
         self.log = log

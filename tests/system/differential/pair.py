@@ -1,10 +1,10 @@
 """Both brokers in step."""
 
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from rig.messages import Message
+from rig.messages import Codec, Message
 from rig.waiting import wait_for
 from system.differential.compare import differences
 from system.differential.deliberate import is_deliberate
@@ -28,24 +28,35 @@ class Pair:
 
     def start(self, case: str, link: str, **request: Any) -> Callable[[], Message]:
         """For a request that waits on another."""
-        return self._start(case, link, self.api, self.version, request)
+        return self.begin(case, link, self.api, self.version, request)
 
     def also(self, case: str, api: str, version: int, **request: Any) -> Message:
         """The same with another API, to prepare or to see an effect."""
-        return self._start(case, "main", api, version, request)()
+        return self.begin(case, "main", api, version, request)()
 
-    def _start(self, case: str, link: str, api: str, version: int, request: Mapping[str, Any]) -> Callable[[], Message]:
+    def begin(
+        self, case: str, link: str, api: str, version: int, request: Mapping[str, Any], secrets: Collection[str] = ()
+    ) -> Callable[[], Message]:
+        """pipit's answer may hold none of `secrets` that the request did not, even in the words of an error."""
         for side in self.sides:
             side.send(link, api, version, request)
 
         def finish() -> Message:
-            kafka, pipit = (side.aliased(side.receive(link, api, version)) for side in self.sides)
-            self.compared += api == self.api
-            lines = (f"{api} v{version} ({case}) {path}: {theirs!r} != {ours!r}" for path, theirs, ours in differences(kafka, pipit))
-            self.unexplained += [line for line in lines if not is_deliberate(line)]
+            answers = [side.receive(link, api, version) for side in self.sides]
+            for secret in secrets:
+                if secret in repr(answers[1]):
+                    sent = Codec(f"{api}Request", version).encode(self.sides[1].resolve(request))
+                    assert secret.encode() in sent, f"{api} v{version} ({case}) gives {secret} away: {answers[1]}"
+            kafka, pipit = (side.aliased(answer) for side, answer in zip(self.sides, answers, strict=True))
+            self.compare(case, api, version, kafka, pipit)
             return dict(kafka)
 
         return finish
+
+    def compare(self, case: str, api: str, version: int, kafka: Any, pipit: Any) -> None:
+        self.compared += api == self.api
+        lines = (f"{api} v{version} ({case}) {path}: {theirs!r} != {ours!r}" for path, theirs, ours in differences(kafka, pipit))
+        self.unexplained += [line for line in lines if not is_deliberate(line)]
 
     def wait_until(self, api: str, version: int, holds: Callable[[Message], object], **request: Any) -> None:
         wait_for(f"{api} to show it", lambda: all(holds(side.call(api, version, request)) for side in self.sides))

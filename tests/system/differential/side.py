@@ -1,13 +1,14 @@
 """One of the two brokers. The ids that it makes up are given aliases, so that requests and answers are alike for both."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
 from rig.batches import TRANSACTIONAL, headers
 from rig.calls import receive, send
 from rig.messages import Message
+from rig.server import Server
 from rig.wire import Connection
 
 CLOSED = {"connection": "closed"}
@@ -18,28 +19,38 @@ _RECENT_MS = 1_700_000_000_000
 
 
 class Side:
-    def __init__(self, address: str, closing: ExitStack) -> None:
-        self._address = address
+    def __init__(self, server: Server, closing: ExitStack) -> None:
+        self.address = server.address
+        self.listeners = server.listeners
+        # How to open the links that do not go to the open listener.
+        self.routes: dict[str, Callable[[], Connection]] = {}
         self._closing = closing
         self._links: dict[str, Connection] = {}
         self._real: dict[str, Any] = {}
         self._given: set[Any] = set()
 
+    def link(self, name: str) -> Connection:
+        if name not in self._links:
+            self._links[name] = self._closing.enter_context(self.routes[name]() if name in self.routes else Connection(self.address))
+        return self._links[name]
+
+    def hang_up(self, link: str) -> None:
+        if link in self._links:
+            self._links.pop(link).close()
+
     def send(self, link: str, api: str, version: int, request: Mapping[str, Any]) -> None:
-        if link not in self._links:
-            self._links[link] = self._closing.enter_context(Connection(self._address))
-        send(self._links[link], api, version, self.resolve(request))
+        send(self.link(link), api, version, self.resolve(request))
 
     def receive(self, link: str, api: str, version: int) -> Message:
         try:
             return receive(self._links[link], api, version)
         except ConnectionError:
-            del self._links[link]
+            self.hang_up(link)
             return CLOSED
 
-    def call(self, api: str, version: int, request: Mapping[str, Any]) -> Message:
-        self.send("aside", api, version, request)
-        return self.receive("aside", api, version)
+    def call(self, api: str, version: int, request: Mapping[str, Any], link: str = "aside") -> Message:
+        self.send(link, api, version, request)
+        return self.receive(link, api, version)
 
     def name(self, alias: str, real: Any) -> None:
         self._real[alias] = real
@@ -63,14 +74,17 @@ class Side:
             if value.get("name") and self._is_made_up(topic_id := value.get("topic_id")):
                 self.name(f"<id of {value['name']}>", topic_id)
             return {name: self.aliased(each, name) for name, each in value.items()}
+        if field == "mechanisms":
+            return sorted(value)
         if isinstance(value, list):
             return [self.aliased(each, field) for each in value]
         if field == "records" and value and any(batch["attributes"] & TRANSACTIONAL for batch in headers(value)):
             return self.aliased(headers(value))
         if field in _DATES and value > _RECENT_MS:
             return "<now>"
-        if field == "port" and self._address.endswith(f":{value}"):
-            return "<its port>"
+        if field == "port":
+            listeners = {"the open listener": self.address, **self.listeners}
+            return next((f"<port of {name}>" for name, address in listeners.items() if address.endswith(f":{value}")), value)
         kind = "id" if isinstance(value, uuid.UUID) else _MADE_UP.get(field)
         if kind is None or not self._is_made_up(value):
             return value

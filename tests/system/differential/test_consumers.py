@@ -1,24 +1,28 @@
 """Groups whose partitions the broker deals."""
 
+from typing import Any
+
 import pytest
 
+from rig.messages import Message
 from rig.waiting import wait_for
+from system.differential.pair import Pair
 from system.differential.test_groups import commit, stable, terms
 from system.differential.writer import Writer
 
 
-def joining(group, member_id, topic, **request):
+def joining(group: str, member_id: str, topic: str, **request: Any) -> Message:
     first = {"rebalance_timeout_ms": 600_000, "subscribed_topic_names": [topic], "topic_partitions": [], "server_assignor": "range"}
     return {"group_id": group, "member_id": member_id, **first, **request}
 
 
-def member_of(both, topic, member_id="a", group=None, **request):
+def member_of(both: Pair, topic: str, member_id: str = "a", group: str | None = None, **request: Any) -> Message:
     group = group or both.group()
     answer = both.also("join", "ConsumerGroupHeartbeat", 1, **joining(group, member_id, topic, **request))
     return {"group_id": group, "member_id": member_id, "member_epoch": answer["member_epoch"]}
 
 
-def leave(both, me):
+def leave(both: Pair, me: Message) -> None:
     """Or its session would end during a later test, at another moment in each broker."""
     both.also("leave", "ConsumerGroupHeartbeat", 1, **me | {"member_epoch": -1})
 

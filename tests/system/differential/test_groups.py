@@ -1,23 +1,25 @@
 """Groups and their offsets."""
 
 import struct
+from typing import Any
 
 import pytest
 
+from rig.messages import Message
 from rig.wire import array, string
-from system.differential.pair import UNKNOWN_ID
+from system.differential.pair import UNKNOWN_ID, Pair
 
 MEMBER_ID_REQUIRED = 79
 
 
-def terms(group, topic="readings", **request):
+def terms(group: str, topic: str = "readings", **request: Any) -> Message:
     subscription = struct.pack(">h", 0) + array(string(topic)) + struct.pack(">i", -1)
     protocols = [{"name": "range", "metadata": subscription}]
     timeouts = {"session_timeout_ms": 600_000, "rebalance_timeout_ms": 600_000}
     return {"group_id": group, "protocol_type": "consumer", "protocols": protocols, **timeouts, **request}
 
 
-def joined(both, topic="readings", **request):
+def joined(both: Pair, topic: str = "readings", **request: Any) -> Message:
     """A group of one that waits for its assignment, and how the member names itself."""
     group = both.group()
     answer = both.also("join", "JoinGroup", 9, **terms(group, topic, **request))
@@ -26,13 +28,13 @@ def joined(both, topic="readings", **request):
     return {"group_id": group, "member_id": answer["member_id"], "generation_id": answer["generation_id"]}
 
 
-def stable(both, topic="readings", **request):
+def stable(both: Pair, topic: str = "readings", **request: Any) -> Message:
     me = joined(both, topic, **request)
     both.also("sync", "SyncGroup", 4, **me, assignments=[{"member_id": me["member_id"], "assignment": b"mine"}])
     return me
 
 
-def commit(both, group, name, offset=5):
+def commit(both: Pair, group: str, name: str, offset: int = 5) -> None:
     partition = {"committed_offset": offset, "committed_leader_epoch": 0, "committed_metadata": "note"}
     both.also("commit", "OffsetCommit", 9, group_id=group, topics=[{"name": name, "partitions": [partition]}])
 

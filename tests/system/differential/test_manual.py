@@ -14,7 +14,7 @@ from system.differential.side import Side
 
 def test_the_table_of_apis_is_what_the_broker_advertises(node):
     with ExitStack() as closing:
-        answer = Side(node.address, closing).call("ApiVersions", 0, {})
+        answer = Side(node, closing).call("ApiVersions", 0, {})
     advertised = {api_names()[each["api_key"]]: range(each["min_version"], each["max_version"] + 1) for each in answer["api_keys"]}
     assert advertised == documented_versions()
 
