@@ -16,8 +16,12 @@ from system.records import generate_records
 
 
 def tool(name, node, *arguments, exit_code=0):
+    return tool_at(name, node.address, *arguments, exit_code=exit_code)
+
+
+def tool_at(name, address, *arguments, exit_code=0):
     java = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", KAFKA_CLASSPATH, f"org.apache.kafka.tools.{name}"]
-    command = [*java, "--bootstrap-server", node.address, *map(str, arguments)]
+    command = [*java, "--bootstrap-server", address, *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
     assert result.returncode == exit_code, result.stdout + result.stderr
     return result.stdout
