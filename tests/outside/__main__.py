@@ -13,7 +13,7 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
-from outside import brokers, franz_go, jobs, librdkafka, report
+from outside import brokers, franz_go, jobs, librdkafka, report, security
 from outside.jobs import Batch, Result
 from rig.network import Host
 from rig.paths import CACHE
@@ -40,7 +40,9 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def check_setup(pipit: Path) -> None:
-    if missing := [str(tool) for tool in (pipit, franz_go.PROGRAM, librdkafka.PROGRAM, "java", "make") if not shutil.which(tool)]:
+    if missing := [
+        str(tool) for tool in (pipit, franz_go.PROGRAM, librdkafka.PROGRAM, "java", "make", "openssl") if not shutil.which(tool)
+    ]:
         sys.exit(f"error: cannot run {', '.join(missing)}; see tests/install/outside")
     if not any(CACHE.glob("kafka/kafka-tools-*.jar")):
         sys.exit("error: Kafka's jars are missing; run tests/install/kafka")
@@ -54,14 +56,17 @@ def run_batch(batch: Batch, broker: str, nodes: int, pipit: Path, logs: Path) ->
     # Some tests dial made-up hosts, so all happens in a network with loopback only.
     with tempfile.TemporaryDirectory(prefix="outside-data-") as folder, closing(Host()) as host, host.entered():
         scratch = Path(folder)
+        tls = security.make_certificates(scratch / "tls") if batch.secure else None
         if broker == "pipit":
-            started = brokers.pipits([str(pipit)], nodes, batch.auto_create, scratch, broker_logs)
+            started = brokers.pipits([str(pipit)], nodes, batch.auto_create, tls, scratch, broker_logs)
         else:
-            started = brokers.kafkas(nodes, batch.auto_create, scratch, broker_logs)
+            started = brokers.kafkas(nodes, batch.auto_create, tls, scratch, broker_logs)
         with started as servers:
+            if batch.secure:
+                security.let_everyone_in(servers, needs_acls=broker == "pipit")
             # On two busy cores Kafka is at times too slow for the tests' deadlines. pipit gets one try, so that no race is hidden.
             run = jobs.run if broker == "pipit" else jobs.run_with_second_try
-            yield from run(batch, [server.address for server in servers], scratch, logs)
+            yield from run(batch, servers, scratch, logs)
             for server in servers:
                 if not server.running:
                     yield Result(server.log.stem, "failed", f"it ended with code {server.process.returncode}; see {server.log}")

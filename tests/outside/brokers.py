@@ -1,4 +1,4 @@
-"""Fresh brokers on loopback, at their defaults except for how topics are made."""
+"""Fresh brokers on loopback, at their defaults except for how topics are made. With a folder of certificates they are secure."""
 
 import shutil
 import tempfile
@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from rig.apache_kafka import ApacheKafka
+from outside import security
+from rig.apache_kafka import WITH_ACLS, ApacheKafka
 from rig.pipit import Binary, running_node
 from rig.ports import reserve_port
 from rig.server import Server
@@ -22,13 +23,18 @@ _LIGHT_JVM = {"-Xmx1G": "-Xmx512m", "-Xms1G": "-Xms128m", "-server": "-XX:Tiered
 
 
 @contextmanager
-def pipits(binary: Binary, count: int, auto_create: bool, data: Path, logs: Path) -> Iterator[Sequence[Server]]:
+def pipits(binary: Binary, count: int, auto_create: bool, tls: Path | None, data: Path, logs: Path) -> Iterator[Sequence[Server]]:
     settings = {"topics.default_partitions": _PARTITIONS, "topics.auto_create": str(auto_create).lower()}
+    settings |= security.pipit_settings(tls) if tls else {}
+    listeners = security.PIPIT_LISTENERS if tls else {}
+    # Woken by a ClientHello, it must not take the client's core: librdkafka misreports a handshake that fails within its first call.
+    binary = ["chrt", "--batch", "0", *binary] if tls else binary
     if count == 1:
-        with running_node(binary, logs, settings, volume=data) as node:
+        with running_node(binary, logs, settings, data, listeners) as node:
             yield [node]
     else:
         with empty_site(binary, logs) as site:
+            site.listeners = listeners
             for _ in range(count):
                 site.add(settings=settings, volume=data)
             site.settle()
@@ -36,7 +42,7 @@ def pipits(binary: Binary, count: int, auto_create: bool, data: Path, logs: Path
 
 
 @contextmanager
-def kafkas(count: int, auto_create: bool, scratch: Path, logs: Path) -> Iterator[Sequence[Server]]:
+def kafkas(count: int, auto_create: bool, tls: Path | None, scratch: Path, logs: Path) -> Iterator[Sequence[Server]]:
     settings = {
         "num.partitions": str(_PARTITIONS),
         "default.replication.factor": str(count),
@@ -44,7 +50,9 @@ def kafkas(count: int, auto_create: bool, scratch: Path, logs: Path) -> Iterator
         # Making 50 of each holds up the first tests' own topics for too long.
         "offsets.topic.num.partitions": "6",
         "transaction.state.log.num.partitions": "6",
+        **(security.kafka_settings(tls) if tls else WITH_ACLS),
     }
+    listeners = security.KAFKA_LISTENERS if tls else {}
     voters = {node_id: f"127.0.0.1:{reserve_port()}" for node_id in range(1, count + 1)}
     with ExitStack() as cleanup:
         # On a disk Kafka makes partitions so slowly that tests give up waiting for their topics.
@@ -53,7 +61,7 @@ def kafkas(count: int, auto_create: bool, scratch: Path, logs: Path) -> Iterator
         nodes = []
         for node_id in voters:
             (own := data / f"kafka-{node_id}").mkdir()
-            nodes.append(node := ApacheKafka(own, settings, node_id=node_id, voters=voters if count > 1 else None))
+            nodes.append(node := ApacheKafka(own, settings, node_id=node_id, voters=voters if count > 1 else None, listeners=listeners))
             node.command = [_LIGHT_JVM.get(word, word) for word in node.command]
             node.log = logs / f"kafka-{node_id}.log"
             cleanup.enter_context(node.killed_at_exit())

@@ -2,17 +2,16 @@
 
 # By the words under "Not there yet" in docs/kafka.md. These are not run, on either broker.
 ABSENT = {
-    "share groups": r"_share_consumer_|^TestShareGroup|^TestConsumeRegexShare",
+    "share groups": r"_share_consumer_|/0142_\w+/share_|^TestShareGroup|^TestConsumeRegexShare",
     "settings for single groups": r"/DescribeConfigs_groups$",
     "Changing a broker's settings": r"/0081_admin/(Incremental)?AlterConfigs$",
-    "TLS": r"/0097_",
-    "SASL": r"/(0126|0135|0142)_|/UserScramCredentials$",
-    "ACLs": r"/(0115|0119)_|Acls$|_with_authorized_ops$",
+    "OAUTHBEARER": r"/0126_|/oauthbearer$",
+    "allow.everyone.if.no.acl.found": r"_with_authorized_ops$",
 }
 
 # The pattern, the numbers of nodes at which Apache Kafka does not pass either, and why.
 KAFKA_TOO: list[tuple[str, tuple[int, ...], str]] = [
-    (r"/(0098|0101|0107|0111)_|/0103_transactions/(?!misuse_txn|fenced_txn)", (1,), "it asks for three replicas"),
+    (r"/(0098|0101|0107|0111)_|/0103_transactions/(?!misuse_txn|fenced_txn)|/0142_\w+/consumer$", (1,), "it asks for three replicas"),
     (r"^TestIssueProduceBrokerTooOld", (1, 3), "it skips a broker that advertises Produce 2"),
     (r"/0055_", (1, 3), "it measures latency, and skips itself on a shared machine"),
     (r"/0092_", (1, 3), "it writes message format 1, and skips Kafka 4"),

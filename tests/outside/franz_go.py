@@ -6,7 +6,9 @@ from functools import partial
 from pathlib import Path
 
 from outside.jobs import Batch, Job, Verdict
+from outside.security import LOGIN, bootstrap
 from rig.paths import CACHE
+from rig.server import Server
 
 _FOLDER = CACHE / "outside/franz-go"
 PROGRAM = _FOLDER / "kgo.test"
@@ -17,6 +19,7 @@ _TIMEOUT_SECONDS = 420
 _LONGEST = ("TestGroupETL", "TestTxnEtl")
 # These make a client, and send nothing with it.
 _NO_BROKER = ("TestConsumeTopicRetrieval", "TestConsumeTopicRetrieval_Many")
+_WITH_LOGIN = ("TestSCRAMAuth", "TestSCRAMAuthBadCredentials")
 
 
 def _names() -> Iterator[str]:
@@ -44,10 +47,18 @@ def _job(name: str) -> Job:
     return Job(name, [*command, f"-test.run=^({tests})$"], {}, partial(_judge, name))
 
 
-def _prepare(scratch: Path, addresses: Sequence[str]) -> tuple[Path, Mapping[str, str]]:
-    return scratch, {"KGO_SEEDS": ",".join(addresses), "KGO_TEST_RF": str(len(addresses)), "KGO_TEST_RECORDS": str(_RECORDS)}
+def _prepare(scratch: Path, servers: Sequence[Server]) -> tuple[Path, Mapping[str, str]]:
+    return scratch, {"KGO_SEEDS": bootstrap(servers), "KGO_TEST_RF": str(len(servers)), "KGO_TEST_RECORDS": str(_RECORDS)}
+
+
+def _prepare_login(scratch: Path, servers: Sequence[Server]) -> tuple[Path, Mapping[str, str]]:
+    seeds = dict.fromkeys(("KGO_SEEDS", "KGO_TEST_SCRAM_SEEDS"), bootstrap(servers, "sasl"))
+    return scratch, {**seeds, "KGO_TEST_SCRAM": f"{LOGIN.name}:{LOGIN.password}"}
 
 
 def batches() -> list[Batch]:
     names = sorted(_names(), key=lambda name: name not in _LONGEST)
-    return [Batch("all", [_job(name) for name in names], 4, _TIMEOUT_SECONDS, _prepare)]
+    return [
+        Batch("all", [_job(name) for name in names], 4, _TIMEOUT_SECONDS, _prepare),
+        Batch("secure", [_job(name) for name in _WITH_LOGIN], 4, _TIMEOUT_SECONDS, _prepare_login, secure=True),
+    ]

@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from rig.server import Server
+
 Outcome = Literal["passed", "failed", "skipped", "absent"]
 # The outcome, and the test's own words for why it did not pass.
 Verdict = tuple[Outcome, str]
@@ -33,9 +35,11 @@ class Batch:
     jobs: Sequence[Job]
     at_once: int
     timeout_seconds: int
-    # Given a scratch folder and the brokers' addresses, returns the folder to run in and more of the environment.
-    prepare: Callable[[Path, Sequence[str]], tuple[Path, Mapping[str, str]]]
+    # Given a scratch folder and the brokers, returns the folder to run in and more of the environment.
+    prepare: Callable[[Path, Sequence[Server]], tuple[Path, Mapping[str, str]]]
     auto_create: bool = True
+    # The brokers also have the listeners of security.py.
+    secure: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,8 +79,8 @@ class _Running:
         self.process.wait()
 
 
-def run(batch: Batch, addresses: Sequence[str], scratch: Path, logs: Path) -> Iterator[Result]:
-    cwd, env = batch.prepare(scratch, addresses)
+def run(batch: Batch, servers: Sequence[Server], scratch: Path, logs: Path) -> Iterator[Result]:
+    cwd, env = batch.prepare(scratch, servers)
     waiting = deque(batch.jobs)
     running: list[_Running] = []
     try:
@@ -94,14 +98,15 @@ def run(batch: Batch, addresses: Sequence[str], scratch: Path, logs: Path) -> It
             each.kill()
 
 
-def run_with_second_try(batch: Batch, addresses: Sequence[str], scratch: Path, logs: Path) -> Iterator[Result]:
+def run_with_second_try(batch: Batch, servers: Sequence[Server], scratch: Path, logs: Path) -> Iterator[Result]:
     """What fails runs again at the end, with few others. Its output is that of the second try."""
     failed = set()
-    for result in run(batch, addresses, scratch, logs):
+    for result in run(batch, servers, scratch, logs):
         if result.outcome == "failed":
             failed.add(result.name)
         else:
             yield result
     (again := scratch / "again").mkdir()
-    for result in run(replace(batch, jobs=[job for job in batch.jobs if job.name in failed], at_once=6), addresses, again, logs):
+    (again / "tls").symlink_to(scratch / "tls")
+    for result in run(replace(batch, jobs=[job for job in batch.jobs if job.name in failed], at_once=6), servers, again, logs):
         yield replace(result, why=result.why or "at the second try")
