@@ -13,6 +13,8 @@ use crate::wire::access::{Credential, Hash};
 /// Kafka's range. The least is also what pipit's own commands use.
 pub const ITERATIONS: RangeInclusive<u32> = 4096..=16_384;
 pub const SALT_BYTES: usize = 24;
+/// Clients send 20 to 64.
+const NONCE_BYTES_MAX: usize = 256;
 
 fn algorithms(hash: Hash) -> (hmac::Algorithm, pbkdf2::Algorithm) {
     match hash {
@@ -86,7 +88,7 @@ impl<'a> Opening<'a> {
         let mut fields = bare.split(',');
         let name = fields.next()?.strip_prefix("n=")?;
         let nonce = fields.next()?.strip_prefix("r=")?;
-        let is_sound = !nonce.is_empty()
+        let is_sound = (1..=NONCE_BYTES_MAX).contains(&nonce.len())
             && nonce.bytes().all(|byte| byte.is_ascii_graphic())
             && (acting_as.is_empty() || acting_as.strip_prefix("a=") == Some(name));
         is_sound.then_some(Self { user: unescape(name)?, bare, nonce })

@@ -71,6 +71,8 @@ pub enum Step {
     Fail(&'static str),
 }
 
+/// An exchange keeps what it is sent. This holds the longest name, escaped, twice.
+const TOKEN_BYTES_MAX: usize = 2 << 10;
 const MALFORMED: Step = Step::Fail("the SASL message is malformed, or asks to act as another user");
 const WRONG: Step = Step::Fail("the user's name or password is wrong");
 
@@ -176,6 +178,7 @@ impl Session {
     ) -> Option<Step> {
         let exchange = self.exchange.as_mut()?;
         Some(match (exchange.mechanism, exchange.challenge.take()) {
+            _ if token.len() > TOKEN_BYTES_MAX => MALFORMED,
             (Mechanism::Plain, _) => read_plain(token).map_or(MALFORMED, |(user, password)| {
                 exchange.user = user.into();
                 let credentials = users.get(user).map(|it| it.credentials.clone());

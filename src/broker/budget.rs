@@ -15,7 +15,7 @@ use super::Limits;
 const CONNECTION_BYTES: [usize; 2] = [5 << 10, 16 << 10];
 const FREE_BYTES: usize = 1 << 10;
 const LITTLE_BYTES: usize = 128 << 10;
-/// One may wait in each queue for this much of the budget, since the kernel keeps up to half as much
+/// In a flood, one request may wait in each queue for this much of the budget, since the kernel keeps up to half as much
 /// for a connection that is not being read.
 const WAITER_BYTES: usize = 256 << 10;
 /// How long a transfer may stand still while others wait for its room.
@@ -50,7 +50,7 @@ pub struct Account {
     /// It waits for the node, through no fault of its own.
     pub is_held_back: bool,
     /// A job outlives its connection, which counts until then.
-    has_job: bool,
+    jobs: u8,
     is_closed: bool,
 }
 
@@ -84,6 +84,8 @@ pub struct Budget {
     /// For those that hold little, and for those that hold much.
     shares: [Share; 2],
     review_at: Duration,
+    /// A little after an idler was last closed. Honest clients alone never make a queue too long.
+    wary_until: Duration,
 }
 
 fn share_of(held: usize) -> Option<usize> {
@@ -100,7 +102,7 @@ impl Account {
     }
 
     fn is_excused(&self) -> bool {
-        self.is_held_back || self.has_job || self.is_closed
+        self.is_held_back || self.jobs > 0 || self.is_closed
     }
 
     fn is_stalled(&self, now: Duration) -> bool {
@@ -114,8 +116,17 @@ impl Account {
 impl Budget {
     pub fn new(limits: Limits) -> Self {
         let [_, shares @ ..] = limits.shares().map(|limit| Share { limit, ..Share::default() });
-        let (now, accounts, per_address, review_at) = Default::default();
-        Self { limits, now, accounts, per_address, connection_bytes: 0, shares, review_at }
+        let (now, accounts, per_address, review_at, wary_until) = Default::default();
+        Self {
+            limits,
+            now,
+            accounts,
+            per_address,
+            connection_bytes: 0,
+            shares,
+            review_at,
+            wary_until,
+        }
     }
 
     pub fn account(&mut self, id: u64) -> Option<&mut Account> {
@@ -140,7 +151,7 @@ impl Budget {
         let candidates = self.accounts.iter().filter_map(|(&id, it)| {
             let (is_stalled, others) = (it.is_stalled(self.now), self.crowd(it.address));
             let may_go = !it.is_known || is_stalled || others > crowd + 1;
-            (may_go && !it.has_job && (!is_crowded || it.address == address)).then_some((
+            (may_go && it.jobs == 0 && (!is_crowded || it.address == address)).then_some((
                 others,
                 is_stalled,
                 !it.is_known,
@@ -154,7 +165,7 @@ impl Budget {
     }
 
     pub fn open(&mut self, id: u64, address: IpAddr, has_tls: bool) {
-        let (held, is_known, is_proven, is_held_back, has_job, is_closed) = Default::default();
+        let (held, is_known, is_proven, is_held_back, jobs, is_closed) = Default::default();
         let (since, moved_at) = (self.now, self.now);
         let account = Account {
             address,
@@ -165,7 +176,7 @@ impl Budget {
             is_known,
             is_proven,
             is_held_back,
-            has_job,
+            jobs,
             is_closed,
         };
         self.accounts.insert(id, account);
@@ -180,7 +191,7 @@ impl Budget {
         }
         if self.account(id).is_none_or(|it| {
             it.is_closed = true;
-            it.has_job
+            it.jobs > 0
         }) {
             return;
         }
@@ -193,9 +204,10 @@ impl Budget {
         };
     }
 
-    pub fn set_job(&mut self, id: u64, has_job: bool) {
+    pub fn count_job(&mut self, id: u64, begins: bool) {
         let Some(account) = self.accounts.get_mut(&id) else { return };
-        (account.has_job, account.since, account.moved_at) = (has_job, self.now, self.now);
+        account.jobs = account.jobs.saturating_add_signed(if begins { 1 } else { -1 });
+        (account.since, account.moved_at) = (self.now, self.now);
         if account.is_closed {
             self.close(id);
         }
@@ -334,16 +346,15 @@ impl Budget {
     /// trusted in a queue that is too long.
     pub fn excess(&self) -> Option<u64> {
         self.shares.iter().enumerate().find_map(|(index, Share { limit, used, waiting, .. })| {
-            if waiting.len() > self.limits.memory_bytes / WAITER_BYTES {
-                return waiting
-                    .iter()
-                    .skip(1)
-                    .rev()
-                    .map(|it| it.0)
-                    .max_by_key(|&id| self.suspicion(id));
+            let most = self.limits.memory_bytes / WAITER_BYTES;
+            if self.now < self.wary_until && waiting.len() > most {
+                let senders = waiting.iter().skip(1).rev().filter(|it| it.1 == Use::Inbox);
+                if senders.clone().count() > most {
+                    return senders.map(|it| it.0).max_by_key(|&id| self.suspicion(id));
+                }
             }
             (*used > limit + limit / 4).then_some(())?;
-            let idle = self.holders(index).filter(|(_, it)| !it.has_job);
+            let idle = self.holders(index).filter(|(_, it)| it.jobs == 0);
             idle.max_by_key(|(_, it)| it.total())
                 .filter(|(_, it)| it.total() < *used)
                 .map(|(id, _)| id)
@@ -373,7 +384,9 @@ impl Budget {
                 return Some(Verdict::Granted(id, usage));
             }
         };
-        (self.now >= self.review_at).then(|| self.idler(short, id)).flatten().map(Verdict::Evict)
+        let idler = (self.now >= self.review_at).then(|| self.idler(short, id))??;
+        self.wary_until = self.now + LONG_STALL;
+        Some(Verdict::Evict(idler))
     }
 
     /// One that has stalled; or one that is slow, of an address that has most of the share.
@@ -463,11 +476,11 @@ mod tests {
     fn an_overdraft_costs_the_largest_holder_its_connection_and_a_job_counts_until_it_ends() {
         let mut budget = budget(&[1, 1, 1]);
         [3, 9, 8].into_iter().zip(0..).for_each(|(size, id)| budget.add(id, Use::Work, size * MIB));
-        budget.set_job(1, true);
+        budget.count_job(1, true);
         budget.close(1);
         assert_eq!(after(&mut budget, 0), [vec![], vec![2]]);
         assert!(!budget.try_reserve(0, Use::Reply, MIB));
-        budget.set_job(1, false);
+        budget.count_job(1, false);
         assert!(budget.try_reserve(0, Use::Reply, MIB));
     }
 

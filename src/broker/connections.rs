@@ -28,6 +28,8 @@ pub struct Connection {
     pub local: SocketAddr,
     pub remote: IpAddr,
     pub session: Session,
+    /// Its login has failed.
+    pub is_dismissed: bool,
     /// Of its latest produce and its latest fetch, if they had quotas.
     pub payers: [Option<Box<Payer>>; 2],
     strays: Strays,
@@ -92,6 +94,7 @@ impl Connections {
             local,
             remote,
             session,
+            is_dismissed: false,
             payers: [None, None],
             strays: Strays::default(),
             slots: VecDeque::new(),

@@ -190,7 +190,13 @@ impl Broker {
         let allowed = (rights
             .check(Operation::Write, Resource::Transaction(request.transactional_id)))
         .and(rights.check(Operation::Read, Resource::Group(request.group_id)));
-        let log = self.log_of(Kind::Groups, request.group_id).filter(|_| allowed.is_ok());
+        // A commit in which every topic is refused does not join the transaction.
+        let is_denied = |topic: &TxnOffsetCommitRequestTopic<'_>| {
+            !rights.allows(Operation::Read, Resource::Topic(topic.name))
+        };
+        let is_void =
+            allowed.is_err() || !request.topics.is_empty() && request.topics.iter().all(is_denied);
+        let log = self.log_of(Kind::Groups, request.group_id).filter(|_| !is_void);
         if self.awaits_admission(to, log.map(|log| (log, entrant))) {
             return Offer::Wait;
         }

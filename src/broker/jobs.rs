@@ -6,7 +6,7 @@ use super::fetch::Fetch;
 use super::lanes::Lane;
 use crate::auth::Password;
 use crate::replica::Recipient;
-use crate::store::{Chunk, Disk, Pool, Read, ReadError};
+use crate::store::{Chunk, Disk, Pool, Read, ReadError, Wanted};
 use crate::wire::access::Credential;
 use crate::wire::batch::batches;
 use crate::wire::kafka::ReplyTo;
@@ -27,7 +27,6 @@ pub struct Finished {
 pub(super) enum Reader {
     Replica(Recipient),
     Fetch(ReplyTo),
-    Search(ReplyTo),
     Coordinator,
 }
 
@@ -43,15 +42,20 @@ pub(super) enum Task {
         offset: i64,
         timestamp: i64,
     },
+    /// The same in the batch that this read finds, which so waits in no queue.
+    Look(ReplyTo, Box<Read>),
 }
+
+/// The record's offset and timestamp, or else the offset at which to go on.
+pub(super) type Sought = Result<(i64, i64), i64>;
 
 pub(super) enum Outcome {
     Read(Reader, Box<Read>, Result<Chunk, ReadError>),
     Checked(Box<Checking>),
     Converted(Box<Fetch>),
     Tried(ReplyTo, Option<Credential>),
-    /// The record's offset and timestamp, or else the offset at which to go on.
-    Searched(ReplyTo, Result<(i64, i64), i64>),
+    Searched(ReplyTo, Sought),
+    Looked(ReplyTo, Box<Read>, Result<Sought, ReadError>),
 }
 
 impl Task {
@@ -59,7 +63,7 @@ impl Task {
     pub fn connection(&self) -> Option<u64> {
         let to = match self {
             Self::Read(Reader::Replica(_) | Reader::Coordinator, _) => return None,
-            Self::Read(Reader::Fetch(to) | Reader::Search(to), _) => to,
+            Self::Read(Reader::Fetch(to), _) | Self::Look(to, _) => to,
             Self::Try(to, _) | Self::Search { to, .. } => to,
             Self::Check(checking) => &checking.to,
             Self::Convert(fetch) => &fetch.to,
@@ -71,7 +75,9 @@ impl Task {
         match self {
             Self::Read(..) => None,
             Self::Check(checking) if !checking.is_heavy => Some(Lane::Light),
-            Self::Check(_) | Self::Convert(_) | Self::Search { .. } => Some(Lane::Heavy),
+            Self::Check(_) | Self::Convert(_) | Self::Search { .. } | Self::Look(..) => {
+                Some(Lane::Heavy)
+            }
             Self::Try(..) => Some(Lane::Password),
         }
     }
@@ -95,6 +101,15 @@ impl Job {
                 fetch.convert(scratch);
                 Outcome::Converted(fetch)
             }
+            Task::Look(to, read) => {
+                let Wanted { offset, min_timestamp, .. } = read.wanted;
+                let result =
+                    read.run(disk, pool, scratch).map(|chunk| match chunk.batches.is_empty() {
+                        true => Err(chunk.next_offset().max(offset + 1)),
+                        false => search(&chunk.batches, offset, min_timestamp, scratch),
+                    });
+                Outcome::Looked(to, read, result)
+            }
             Task::Search { to, batch, offset, timestamp } => {
                 Outcome::Searched(to, search(&batch, offset, timestamp, scratch))
             }
@@ -106,12 +121,7 @@ impl Job {
     }
 }
 
-fn search(
-    bytes: &[u8],
-    offset: i64,
-    timestamp: i64,
-    scratch: &mut Vec<u8>,
-) -> Result<(i64, i64), i64> {
+fn search(bytes: &[u8], offset: i64, timestamp: i64, scratch: &mut Vec<u8>) -> Sought {
     let batch = batches(bytes).next().ok_or(i64::MAX)?;
     let mut records = records(batch, scratch).into_iter().flatten().flatten();
     let found = records.find(|record| record.offset >= offset && record.timestamp >= timestamp);

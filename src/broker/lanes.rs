@@ -34,7 +34,7 @@ impl Lanes {
 impl Broker {
     pub(super) fn start(&mut self, task: Task) {
         let (connection, lane) = (task.connection(), task.lane());
-        connection.into_iter().for_each(|id| self.connections.budget.set_job(id, true));
+        connection.into_iter().for_each(|id| self.connections.budget.count_job(id, true));
         match connection.zip(lane) {
             Some((id, lane)) => self.lanes.0[lane as usize].waiting.push_back((id, task)),
             None => self.jobs.push(Job(task)),
@@ -52,7 +52,7 @@ impl Broker {
                 |(id, task): &(u64, Task)| *id == connection && !matches!(task, Task::Check(_));
             if let Some(place) = waiting.iter().position(is_void) {
                 waiting.remove(place);
-                self.connections.budget.set_job(connection, false);
+                self.connections.budget.count_job(connection, false);
             }
         }
     }

@@ -13,9 +13,31 @@ use crate::wire::kafka::*;
 const REFUSAL_DELAY: Duration = Duration::from_millis(200);
 /// In a `ReplyTo`: the token came without a header, and so does its answer.
 const RAW: i16 = -1;
+/// kafka-python drops an answer that comes together with the end of its connection.
+const CLOSING_DELAY: Duration = Duration::from_secs(1);
 
-/// Failed logins that are yet to be told, oldest first. At most one for each connection.
-pub type Refusals = VecDeque<(Duration, ReplyTo, &'static str)>;
+/// Failed logins, oldest first. At most one for each connection.
+#[derive(Default)]
+pub struct Refusals {
+    to_tell: VecDeque<(Duration, ReplyTo, &'static str)>,
+    to_close: VecDeque<(Duration, u64)>,
+}
+
+impl Refusals {
+    pub fn next_deadline(&self) -> Option<Duration> {
+        self.to_tell
+            .front()
+            .map(|it| it.0)
+            .into_iter()
+            .chain(self.to_close.front().map(|it| it.0))
+            .min()
+    }
+
+    pub fn forget(&mut self, connection: u64) {
+        self.to_tell.retain(|it| it.1.connection != connection);
+        self.to_close.retain(|it| it.1 != connection);
+    }
+}
 
 impl Broker {
     pub(super) fn users(&self) -> Option<Users<'_>> {
@@ -59,8 +81,14 @@ impl Broker {
         self.connections
             .reply(to, &SaslHandshakeResponse { error_code: ErrorCode::of(&result), mechanisms });
         if result.is_err() {
-            self.connections.close(to.connection);
+            self.dismiss(to.connection);
         }
+    }
+
+    /// Closes it soon, or at its next request.
+    fn dismiss(&mut self, id: u64) {
+        self.connections.get_mut(id).into_iter().for_each(|it| it.is_dismissed = true);
+        self.refusals.to_close.push_back((self.clock.now + CLOSING_DELAY, id));
     }
 
     pub(super) fn raw_token(&mut self, connection: u64, token: &[u8]) -> Result<Offer, BadRequest> {
@@ -142,19 +170,26 @@ impl Broker {
                 log::warn!(target: CLIENT_LOG, "{} failed to log in as an unknown user: {cause}", connection.remote)
             }
         }
-        self.refusals.push_back((self.clock.now + REFUSAL_DELAY, to, cause));
+        self.refusals.to_tell.push_back((self.clock.now + REFUSAL_DELAY, to, cause));
     }
 
     pub(super) fn poll_refusals(&mut self) {
-        while let Some((_, to, cause)) = self.refusals.pop_front_if(|it| it.0 <= self.clock.now) {
-            if to.version != RAW {
-                let (error_code, error_message) =
-                    (ErrorCode::SASL_AUTHENTICATION_FAILED, Some(cause.into()));
-                let response =
-                    SaslAuthenticateResponse { error_code, error_message, ..Default::default() };
-                self.connections.reply(to, &response);
+        let now = self.clock.now;
+        while let Some((_, to, cause)) = self.refusals.to_tell.pop_front_if(|it| it.0 <= now) {
+            if to.version == RAW {
+                self.connections.close(to.connection);
+                continue;
             }
-            self.connections.close(to.connection);
+            let (error_code, error_message) =
+                (ErrorCode::SASL_AUTHENTICATION_FAILED, Some(cause.into()));
+            self.connections.reply(
+                to,
+                &SaslAuthenticateResponse { error_code, error_message, ..Default::default() },
+            );
+            self.dismiss(to.connection);
+        }
+        while let Some((_, connection)) = self.refusals.to_close.pop_front_if(|it| it.0 <= now) {
+            self.connections.close(connection);
         }
     }
 }

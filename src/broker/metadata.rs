@@ -57,16 +57,17 @@ impl Broker {
         self.call_controller(ApiKey::Metadata, to, body, creations, AUTO_CREATE_TIMEOUT);
     }
 
+    fn may_auto_create(&self, request: &MetadataRequest<'_>) -> bool {
+        request.allow_auto_topic_creation && self.settings.auto_create
+    }
+
     fn topics_to_create<'a>(&self, request: &MetadataRequest<'a>) -> BTreeSet<&'a str> {
         let is_missing = |name: &&str| {
             self.cluster.image().is_some_and(|image| image.topic_named(name).is_none())
                 && check_name(name).is_ok()
         };
         let named = request.topics.iter().flatten().filter_map(|topic| topic.name);
-        named
-            .filter(|_| request.allow_auto_topic_creation && self.settings.auto_create)
-            .filter(is_missing)
-            .collect()
+        named.filter(|_| self.may_auto_create(request)).filter(is_missing).collect()
     }
 
     /// The request that makes a topic with every default.
@@ -135,7 +136,9 @@ impl Broker {
                             ErrorCode::UNKNOWN_TOPIC_ID | ErrorCode::TOPIC_AUTHORIZATION_FAILED => {
                                 code
                             }
-                            _ if uncreated.contains(name) && !rights.may_create_topic(name) => {
+                            _ if self.may_auto_create(request)
+                                && !rights.may_create_topic(name) =>
+                            {
                                 ErrorCode::TOPIC_AUTHORIZATION_FAILED
                             }
                             _ if check_name(name).is_err() => ErrorCode::INVALID_TOPIC_EXCEPTION,

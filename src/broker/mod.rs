@@ -57,7 +57,7 @@ use crate::store::{
     Chunk, Command, Event, Logs, Pool, Read, ReadError, Recovered, StoreSettings, Trouble,
 };
 use crate::txn::{self, Transactions};
-use crate::wire::kafka::ReplyTo;
+use crate::wire::kafka::{ErrorCode, ReplyTo};
 use crate::wire::peer::{Endpoints, Message, Request};
 
 /// The target of log lines that any client can cause at will, which have an allowance of their own.
@@ -291,15 +291,23 @@ impl Broker {
     }
 
     pub fn job_finished(&mut self, Finished { outcome, connection, lane }: Finished) {
-        connection.into_iter().for_each(|id| self.connections.budget.set_job(id, false));
         lane.into_iter().for_each(|lane| self.leave_lane(lane));
         match outcome {
             Outcome::Tried(to, credential) => self.password_tried(to, credential),
             Outcome::Checked(checking) => self.produce_checked(checking),
             Outcome::Converted(fetch) => self.answer_fetch(*fetch),
-            Outcome::Searched(to, result) => self.search_done(to, result),
+            Outcome::Searched(to, result) => self.search_done(to, Some(Ok(result))),
+            Outcome::Looked(to, read, result) => {
+                let result = self.logs.accept(&read, None).then_some(result);
+                if let Some(Err(_)) = result {
+                    self.logs.suspect(&read);
+                }
+                self.search_done(to, result.map(|it| it.or(Err(ErrorCode::KAFKA_STORAGE_ERROR))))
+            }
             Outcome::Read(reader, read, result) => self.read_done(reader, &read, result),
         }
+        // Only now, so that a closed connection still counts if this has led to another job.
+        connection.into_iter().for_each(|id| self.connections.budget.count_job(id, false));
     }
 
     fn read_done(&mut self, reader: Reader, read: &Read, result: Result<Chunk, ReadError>) {
@@ -308,7 +316,6 @@ impl Broker {
         }
         match reader {
             Reader::Fetch(to) => self.fetch_read_done(to, read, result),
-            Reader::Search(to) => self.search_read_done(to, read, result),
             Reader::Coordinator => self.coordinator_read_done(read, result),
             Reader::Replica(recipient) => {
                 replicate(self.clock.now, &mut self.cluster, &mut self.logs, |context| {
@@ -426,7 +433,7 @@ impl Broker {
             self.deletions.values().map(|deletion| deletion.deadline).min(),
             self.coordinated.values().filter_map(|load| load.retry_at).min(),
             self.trim_at,
-            self.refusals.front().map(|refusal| refusal.0),
+            self.refusals.next_deadline(),
             self.throttles.next_deadline(),
             self.connections.budget.next_deadline(),
         ];

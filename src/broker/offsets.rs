@@ -1,11 +1,9 @@
 //! ListOffsets and OffsetForLeaderEpoch: finding places in a log.
 
-use bytes::Bytes;
-
 use super::Broker;
-use super::jobs::{Reader, Task};
+use super::jobs::{Sought, Task};
 use crate::auth::{Resource, Rights};
-use crate::store::{Chunk, Found, Read, ReadError, Wanted};
+use crate::store::{Found, Wanted};
 use crate::wire::access::Operation;
 use crate::wire::ids::LogId;
 use crate::wire::kafka::list_offsets::*;
@@ -147,7 +145,7 @@ impl Broker {
         let offset = offset.max(summary.start);
         match log.find(id, Wanted { min_timestamp: timestamp, ..Wanted::range(offset, end, 0) }) {
             Found::Damaged { .. } => Err(ErrorCode::KAFKA_STORAGE_ERROR),
-            Found::Disk(read) => Ok(Step::Run(Task::Read(Reader::Search(to), read))),
+            Found::Disk(read) => Ok(Step::Run(Task::Look(to, read))),
             Found::Memory(mut pieces) => match pieces.pop() {
                 Some(batch) => Ok(Step::Run(Task::Search { to, batch, offset, timestamp })),
                 None => at_the_end(None),
@@ -155,34 +153,14 @@ impl Broker {
         }
     }
 
-    pub(super) fn search_read_done(
-        &mut self,
-        to: ReplyTo,
-        read: &Read,
-        result: Result<Chunk, ReadError>,
-    ) {
-        let is_current = self.logs.accept(read, None);
+    /// `None` if the log has changed under the search, which is then made again.
+    pub(super) fn search_done(&mut self, to: ReplyTo, result: Option<Result<Sought, ErrorCode>>) {
         let Some(mut lookup) = self.lookups.remove(&to) else { return };
-        let Wanted { offset, min_timestamp: timestamp, .. } = read.wanted;
-        let search = |batch: Bytes| Step::Run(Task::Search { to, batch, offset, timestamp });
-        let outcome = match result {
-            _ if !is_current => None,
-            Ok(chunk) if !chunk.batches.is_empty() => Some(Ok(search(chunk.batches))),
-            Ok(chunk) => {
-                lookup.search = Some((chunk.next_offset().max(offset + 1), timestamp));
-                None
-            }
-            Err(_) => Some(Err(ErrorCode::KAFKA_STORAGE_ERROR)),
-        };
-        self.look_up(lookup, outcome);
-    }
-
-    pub(super) fn search_done(&mut self, to: ReplyTo, result: Result<(i64, i64), i64>) {
-        let Some(mut lookup) = self.lookups.remove(&to) else { return };
-        if let Some(((offset, _), next)) = lookup.search.as_mut().zip(result.err()) {
+        if let (Some((offset, _)), Some(Ok(Err(next)))) = (&mut lookup.search, result) {
             *offset = next;
         }
-        self.look_up(lookup, result.ok().map(|found| Ok(Step::Found(Some(found)))));
+        let found = |it: Sought| it.ok().map(|found| Step::Found(Some(found)));
+        self.look_up(lookup, result.and_then(|result| result.map(found).transpose()));
     }
 
     pub(super) fn offset_for_leader_epoch(

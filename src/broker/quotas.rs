@@ -71,7 +71,8 @@ fn rates_of(operations: &[QuotaOperation<'_>]) -> Result<Vec<(Direction, Option<
                 "the quotas in pipit are producer_byte_rate and consumer_byte_rate",
             );
         };
-        if !remove && !((1.0..=i64::MAX as f64).contains(&value) && value.fract() == 0.0) {
+        let is_sound = (1.0..=i64::MAX as f64).contains(&value) && value.fract() == 0.0;
+        if !(remove || is_sound) {
             return invalid_request("a rate is a whole number of bytes a second, from 1 up");
         }
         if rates.insert(direction, (!remove).then_some(value)).is_some() {

@@ -62,7 +62,7 @@ impl Broker {
         self.produces.forget(connection);
         self.lookups.retain(|to, _| to.connection != connection);
         self.deletions.retain(|to, _| to.connection != connection);
-        self.refusals.retain(|(_, to, _)| to.connection != connection);
+        self.refusals.forget(connection);
     }
 
     fn evict(&mut self, connection: u64, what: &str, setting: &str) {
@@ -124,8 +124,10 @@ impl Broker {
         connection: u64,
         frame: &mut [u8],
     ) -> Result<Offer, BadRequest> {
-        if self.connections.get(connection).is_some_and(|it| it.session.expects_raw_token()) {
-            return self.raw_token(connection, frame);
+        match self.connections.get(connection) {
+            Some(it) if it.is_dismissed => self.connections.close(connection),
+            Some(it) if it.session.expects_raw_token() => return self.raw_token(connection, frame),
+            _ => {}
         }
         // Many requests may come between two polls, and each may hold more than it seemed to need.
         while let Some(excess) = self.connections.budget.excess() {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Broker;
 use super::topics::{ADMIN_TIMEOUT, verdict};
 use crate::auth::{Resource, scram};
-use crate::wire::access::{Hash, Operation, USER_BYTES_MAX, User, UserEdit};
+use crate::wire::access::{ANONYMOUS, Hash, Operation, USER_BYTES_MAX, User, UserEdit, WILDCARD};
 use crate::wire::kafka::*;
 use crate::wire::manage::UserStatus;
 use crate::wire::peer::{self, Outcome, Refusal};
@@ -70,8 +70,13 @@ impl Broker {
         if !(1..=USER_BYTES_MAX).contains(&name.len()) {
             return unacceptable("a user's name has from 1 to 250 bytes");
         }
+        if [ANONYMOUS, WILDCARD].contains(&name) {
+            return unacceptable("in ACLs that name stands for other clients; choose another");
+        }
         let admin = self.settings.auth.admin.as_ref().filter(|(admin, _)| admin == name);
-        let initial = admin.map(|(_, user)| user.clone()).unwrap_or_default();
+        let mut initial = admin.map(|(_, user)| user.clone()).unwrap_or_default();
+        // A new password for one mechanism must not leave the settings' for the other.
+        initial.credentials.retain(|_| !edits.iter().any(|edit| matches!(edit, UserEdit::Set(_))));
         Ok(peer::Request::EditUser { name: name.into(), initial, edits })
     }
 

@@ -93,7 +93,8 @@ fn declared_sizes_take_no_memory() {
     assert_eq!(Lz4.decompress(&large_blocks, 16 << 20, &mut scratch), Ok(()));
     assert_eq!(Snappy.decompress(b"\xff\xff\xff\x03\0a", 16 << 20, &mut scratch), Err(Damaged));
     let window_of_128_mib = b"\x28\xb5\x2f\xfd\0\x88\x09\0\0a";
-    assert_eq!(Zstd.decompress(window_of_128_mib, 16 << 20, &mut scratch), Err(TooLarge));
+    assert_eq!(Zstd.decompress(window_of_128_mib, 16 << 20, &mut scratch), Ok(()));
+    assert_eq!(scratch, b"a");
     assert!(scratch.capacity() < 8 << 10);
 }
 

@@ -15,6 +15,17 @@ use crate::seeds;
 const UNKNOWN_TO_REFERENCE: [&str; 4] =
     ["commit_timestamp", "is_default", "topic_id", "transaction_version"];
 
+/// The reference's names for fields that pipit names alike in every message.
+fn their_names(path: &str) -> [String; 4] {
+    let renamed = |ours, theirs| path.replace(ours, theirs);
+    [
+        path.to_owned(),
+        format!("{path}_filter"),
+        renamed("creations.pattern", "creations.resource_pattern"),
+        renamed("components.name", "components._match"),
+    ]
+}
+
 fn encode(api: ApiKey, version: i16, message: &dyn Encode) -> Vec<u8> {
     let mut bytes = Vec::new();
     message.encode(&mut Writer::new(&mut bytes, version, api.is_flexible(version)));
@@ -66,7 +77,7 @@ where
 
     let their_fields = fields(&theirs);
     for (path, values) in fields(ours) {
-        match their_fields.get(&path) {
+        match their_names(&path).iter().find_map(|name| their_fields.get(name)) {
             Some(their_values) => assert_eq!(&values, their_values, "{path} in {case}"),
             None => assert!(
                 UNKNOWN_TO_REFERENCE.iter().any(|name| path.ends_with(name)),

@@ -150,6 +150,7 @@ fn a_group_that_is_short_reads_the_same_partitions_as_members_come_and_go() {
     assert_eq!(settle(&mut site, &mut b, &mut a), before);
 
     site.call(1, &ConsumerGroupHeartbeatRequest { member_epoch: -1, ..b.0 });
+    site.wait(1);
     a.beat(&mut site).unwrap();
     let held = a.0.topic_partitions.iter().flatten().find(|it| it.topic_id == [2; 16]);
     assert_eq!(held.map(|it| it.partitions.len()), Some(20));
@@ -169,6 +170,7 @@ fn a_group_that_is_short_takes_nothing_from_a_member_of_another_that_restarts() 
     site.groups.topics_changed();
     greedy.beat(&mut site).unwrap();
     site.call(1, &ConsumerGroupHeartbeatRequest { member_epoch: -1, ..b.0 });
+    site.wait(1);
     greedy.beat(&mut site).unwrap();
     assert_eq!((a.beat(&mut site), Reader::new("b", "doors").beat(&mut site)), (Ok(20), Ok(0)));
 }

@@ -28,11 +28,13 @@ def misuses(open_door, locked_door, tls):
 
     everything = {"partition_max_bytes": 2**31 - 1}
     guess = frame("SaslHandshake", 1, mechanism="PLAIN") + frame("SaslAuthenticate", 1, auth_bytes=plain_token(Login("admin", "a guess")))
+    nonce = frame("SaslAuthenticate", 1, auth_bytes=b"n,,n=admin,r=" + b"x" * MIB)
     stalled = {
         "largest fetches": fetch([everything]) * 8,
         "largest fetches in the old format": fetch([everything], version=3) * 8,
         "fetches of one byte": fetch([{"partition_max_bytes": 1}]) * 8,
         "endless polls of many partitions": fetch([{"fetch_offset": 20}] * 5000, min_bytes=1, max_wait_ms=2**31 - 1),
+        "searches by time": frame("ListOffsets", 7, topics=[{"name": "bulk", "partitions": [{"timestamp": 0}] * 3}]) * 3,
         "large answers": frame("DescribeConfigs", 4, resources=[{"resource_type": 2, "resource_name": "bulk"}] * 150) * 20,
         "half of a large request": struct.pack(">i", 4 * MIB) + bytes(MIB // 4),
         "half of a small request": produce_frame("bulk", batch_of(bytes(60_000)))[:30_000],
@@ -41,6 +43,7 @@ def misuses(open_door, locked_door, tls):
     return [
         *(Misuse(name, open_door, sends, tls=tls) for name, sends in stalled.items()),
         *(Misuse(name, open_door, sends, awaits_answer=True, tls=tls) for name, sends in bombs.items()),
+        Misuse("the longest nonce", open_door, frame("SaslHandshake", 1, mechanism="SCRAM-SHA-256") + nonce, tls=tls),
         Misuse("a wrong password", locked_door, guess, awaits_answer=True, tls=tls),
         Misuse("half of a handshake", locked_door, b"\x16\x03\x01\x3f\xff" + bytes(15_000)),
     ]
@@ -80,6 +83,28 @@ def test_an_honest_client_works_through_a_flood_of_1000_connections_in_64_mib(pi
         assert peak_resident_mib(node.process.pid) < 64
         assert node.stop() == 0
     assert len(node.log.read_text().splitlines()) < 40
+
+
+def test_batches_of_producers_that_have_gone_count_until_they_are_stored(pipit, tmp_path):
+    with memory_cap(64 * MIB) as capped, running_node([*capped, *pipit], tmp_path) as node:
+        create_topic(node.address, "bulk", partitions=1)
+        sends = produce_frame("bulk", compressed(os.urandom(600_000) + bytes(30 * MIB), 1))
+        for _ in range(300):
+            with Connection(node.address) as connection:
+                connection.socket.sendall(sends)
+        with Connection(node.address) as connection:
+            assert produce(connection, "bulk", compressed(bytes(2 * MIB), 1)) == (0, 0)
+        assert peak_resident_mib(node.process.pid) < 64
+
+
+def test_a_crowd_of_honest_consumers_waits_for_room_and_none_is_closed(pipit, tmp_path):
+    with running_node(pipit, tmp_path, {"limits.memory": "32 MiB"}) as node, ExitStack() as stack:
+        create_topic(node.address, "bulk", partitions=1)
+        writer, *crowd = (stack.enter_context(Connection(node.address)) for _ in range(300))
+        for each in crowd:
+            each.socket.sendall(frame("Fetch", 12, min_bytes=1, max_wait_ms=60_000, topics=[{"topic": "bulk", "partitions": [{}]}]))
+        assert produce(writer, "bulk", batch_of(bytes(50_000)))[0] == 0
+        assert all(len(each.receive_frame()) > 50_000 for each in crowd)
 
 
 def test_a_client_that_dawdles_is_closed_and_one_that_is_only_idle_is_not(pipit, tmp_path, authority):
