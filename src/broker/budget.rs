@@ -58,6 +58,8 @@ pub struct Account {
 struct Share {
     limit: usize,
     used: usize,
+    /// Of that, for `Use::Work`.
+    at_work: usize,
     /// The first is next, once `is_chosen`.
     waiting: VecDeque<(u64, Use, usize)>,
     is_chosen: bool,
@@ -151,13 +153,10 @@ impl Budget {
         let candidates = self.accounts.iter().filter_map(|(&id, it)| {
             let (is_stalled, others) = (it.is_stalled(self.now), self.crowd(it.address));
             let may_go = !it.is_known || is_stalled || others > crowd + 1;
-            (may_go && it.jobs == 0 && (!is_crowded || it.address == address)).then_some((
-                others,
-                is_stalled,
-                !it.is_known,
-                Reverse(it.moved_at),
-                id,
-            ))
+            (may_go
+                && (it.jobs == 0 || !it.is_known && !it.is_closed)
+                && (!is_crowded || it.address == address))
+                .then_some((others, is_stalled, !it.is_known, Reverse(it.moved_at), id))
         });
         // A stranger takes the place of a known client only if no other stranger is left.
         let victim = candidates.max_by_key(|it| (it.1 || it.2, it.0, it.1, it.3));
@@ -235,14 +234,20 @@ impl Budget {
     pub fn set(&mut self, id: u64, usage: Use, bytes: usize) {
         let Some(account) = self.accounts.get_mut(&id) else { return };
         let (before, after) = (account.total(), account.total_with(usage, bytes));
+        let work_before = account.held[Use::Work as usize];
         let old = std::mem::replace(&mut account.held[usage as usize], bytes);
         account.is_proven |=
             old > FREE_BYTES && bytes == 0 && matches!(usage, Use::Inbox | Use::Unsent);
         if before <= FREE_BYTES && after > FREE_BYTES {
             (account.since, account.moved_at) = (self.now, self.now);
         }
-        share_of(before).into_iter().for_each(|share| self.shares[share].used -= before);
-        share_of(after).into_iter().for_each(|share| self.shares[share].used += after);
+        if let Some(share) = share_of(before).map(|index| &mut self.shares[index]) {
+            (share.used, share.at_work) = (share.used - before, share.at_work - work_before);
+        }
+        if let Some(share) = share_of(after).map(|index| &mut self.shares[index]) {
+            share.used += after;
+            share.at_work += account.held[Use::Work as usize];
+        }
     }
 
     pub fn add(&mut self, id: u64, usage: Use, bytes: usize) {
@@ -280,6 +285,10 @@ impl Budget {
             self.stop_waiting(id, usage);
             return true;
         }
+        if usage == Use::Reply {
+            // Or those that have too little could fill the share, and wait for each other.
+            self.set(id, usage, 0);
+        }
         let mut all = self.shares.iter().flat_map(|share| &share.waiting);
         if !all.any(|it| (it.0, it.1) == (id, usage))
             && let Some((index, _)) = self.fit(id, usage, bytes)
@@ -300,6 +309,16 @@ impl Budget {
 
     pub fn has_waiters(&self) -> bool {
         self.shares.iter().any(|share| !share.waiting.is_empty())
+    }
+
+    /// Whether its long poll should end, since such polls have much of what others wait for.
+    pub fn is_in_the_way(&self, id: u64) -> bool {
+        let share = self
+            .accounts
+            .get(&id)
+            .and_then(|it| share_of(it.total()))
+            .map(|index| &self.shares[index]);
+        share.is_some_and(|it| !it.waiting.is_empty() && it.at_work > it.limit / 4)
     }
 
     /// Whether replies that can be small should be.
@@ -342,7 +361,14 @@ impl Budget {
         all.filter(move |(_, it)| share_of(it.total()) == Some(index))
     }
 
-    /// A connection that must go at once: the largest in a share that is overdrawn, or the least
+    fn by_address(&self, index: usize) -> BTreeMap<IpAddr, usize> {
+        let mut totals = BTreeMap::new();
+        self.holders(index)
+            .for_each(|(_, it)| *totals.entry(it.address).or_default() += it.total());
+        totals
+    }
+
+    /// A connection that must go at once: the greediest in a share that is overdrawn, or the least
     /// trusted in a queue that is too long.
     pub fn excess(&self) -> Option<u64> {
         self.shares.iter().enumerate().find_map(|(index, Share { limit, used, waiting, .. })| {
@@ -354,10 +380,11 @@ impl Budget {
                 }
             }
             (*used > limit + limit / 4).then_some(())?;
-            let idle = self.holders(index).filter(|(_, it)| it.jobs == 0);
-            idle.max_by_key(|(_, it)| it.total())
-                .filter(|(_, it)| it.total() < *used)
-                .map(|(id, _)| id)
+            let (by_address, idle) =
+                (self.by_address(index), self.holders(index).filter(|(_, it)| it.jobs == 0));
+            let (id, largest) =
+                idle.max_by_key(|(_, it)| (by_address.get(&it.address), it.total()))?;
+            (largest.total() < *used).then_some(id)
         })
     }
 
@@ -391,9 +418,7 @@ impl Budget {
 
     /// One that has stalled; or one that is slow, of an address that has most of the share.
     fn idler(&self, index: usize, waiter: u64) -> Option<u64> {
-        let mut by_address = BTreeMap::<IpAddr, usize>::new();
-        self.holders(index)
-            .for_each(|(_, it)| *by_address.entry(it.address).or_default() += it.total());
+        let mut by_address = self.by_address(index);
         by_address.remove(&self.accounts.get(&waiter)?.address);
         let hogs = |it: &Account| {
             by_address.get(&it.address).is_some_and(|&held| held > self.shares[index].limit / 2)

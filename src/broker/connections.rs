@@ -140,6 +140,11 @@ impl Connections {
     pub fn admit(&mut self, id: u64, correlation_id: i32, version: i16) -> Option<ReplyTo> {
         let connection = self.open.get_mut(&id)?;
         connection.is_waiting = !connection.is_ready();
+        if let Some(account) =
+            self.budget.account(id).filter(|_| connection.slots.len() >= IN_FLIGHT_MAX)
+        {
+            account.is_held_back = true;
+        }
         (!connection.is_waiting).then(|| {
             let slot = connection.first_slot + connection.slots.len() as u64;
             connection.slots.push_back(Slot::default());

@@ -327,6 +327,12 @@ impl Broker {
             .map(|it| it[0].topic.0.len());
         let own_bytes = fetch.parts.capacity() * size_of::<Part>() + names.sum::<usize>();
         self.connections.set_work(fetch.to, own_bytes);
+        // More may have come while it waited for its room.
+        if let (granted @ 1.., 0) =
+            (self.connections.budget.held(connection, Use::Reply), fetch.pass.bytes)
+        {
+            fetch.max_bytes = fetch.max_bytes.min(granted);
+        }
         while let Some(part) = fetch.parts.get_mut(fetch.pass.next_part) {
             let room = fetch.max_bytes.saturating_sub(fetch.pass.bytes);
             let is_first = !fetch.pass.has_record && fetch.pass.bytes < REPLY_BYTES_MAX;
@@ -358,7 +364,8 @@ impl Broker {
         }
         let is_due = fetch.pass.is_conclusive
             || fetch.pass.bytes >= fetch.min_bytes
-            || self.clock.now >= fetch.deadline;
+            || self.clock.now >= fetch.deadline
+            || self.connections.budget.is_in_the_way(connection);
         let budget = &mut self.connections.budget;
         if !is_due {
             budget.stop_waiting(connection, Use::Reply);

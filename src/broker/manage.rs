@@ -11,6 +11,7 @@ use crate::cluster::Standing;
 use crate::wire::access::{Operation, UserEdit};
 use crate::wire::ids::NodeId;
 use crate::wire::kafka::{ApiKey, ErrorCode, ManageRequest, ManageResponse, ReplyTo};
+use crate::wire::lean::Gather;
 use crate::wire::manage::{NodeStatus, Order, Plan, Question, Status};
 use crate::wire::peer::{self, Done, Outcome, Refusal};
 use crate::wire::secret::LinkKey;
@@ -35,9 +36,9 @@ impl Broker {
                 Ok(peer::Request::Manage { order, only_asking })
             }
             Some(Ok(Question::SetAdmin { user, is_admin })) => {
-                self.edit_user(&user, vec![UserEdit::Admin(is_admin)])
+                self.edit_user(to, &user, vec![UserEdit::Admin(is_admin)])
             }
-            Some(Ok(Question::DeleteUser { user })) => self.delete_user(&user),
+            Some(Ok(Question::DeleteUser { user })) => self.delete_user(to, &user),
             Some(Ok(Question::ChangeSecret { key, only_asking })) => {
                 self.change_secret(to, key, only_asking)
             }
@@ -53,11 +54,11 @@ impl Broker {
             Question::Status | Question::Users => {
                 rights.require(Operation::Describe, Resource::Cluster)?
             }
-            Question::Change { .. } | Question::DeleteUser { .. } => {
+            Question::Change { .. } | Question::DeleteUser { .. } | Question::SetAdmin { .. } => {
                 rights.require(Operation::Alter, Resource::Cluster)?
             }
-            Question::SetAdmin { .. } | Question::ChangeSecret { .. } if rights.is_admin() => {}
-            Question::SetAdmin { .. } | Question::ChangeSecret { .. } => {
+            Question::ChangeSecret { .. } if rights.is_admin() => {}
+            Question::ChangeSecret { .. } => {
                 return Err(Refusal::new(
                     ErrorCode::CLUSTER_AUTHORIZATION_FAILED,
                     "only an administrator may do that",
@@ -114,7 +115,7 @@ impl Broker {
                 (member.is_voter, member.is_witness, member.standing == Standing::Leaving);
             (id, NodeStatus { id, address, live, voter, witness, leaving, replicas: 0, leaders: 0 })
         };
-        let mut nodes: BTreeMap<NodeId, NodeStatus> = image.members.iter().map(node).collect();
+        let mut nodes: BTreeMap<NodeId, NodeStatus> = image.members.iter().map(node).gather();
         let [mut offline, mut under_replicated, mut moving] = Default::default();
         for (log, _, partition) in image.partitions() {
             for id in &partition.replicas {

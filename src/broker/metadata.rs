@@ -13,6 +13,7 @@ use crate::group;
 use crate::wire::access::Operation;
 use crate::wire::ids::{LogId, NodeId, TopicId};
 use crate::wire::kafka::*;
+use crate::wire::lean::Gather;
 use crate::wire::peer::{self, Outcome};
 
 /// A reply waits this long for the topics that it makes, which spares clients their back-off.
@@ -67,7 +68,7 @@ impl Broker {
                 && check_name(name).is_ok()
         };
         let named = request.topics.iter().flatten().filter_map(|topic| topic.name);
-        named.filter(|_| self.may_auto_create(request)).filter(is_missing).collect()
+        named.filter(|_| self.may_auto_create(request)).filter(is_missing).gather()
     }
 
     /// The request that makes a topic with every default.

@@ -10,6 +10,7 @@ use crate::cluster::Partition;
 use crate::wire::access::Operation;
 use crate::wire::ids::{LogId, NodeId};
 use crate::wire::kafka::*;
+use crate::wire::lean::Gather;
 use crate::wire::peer::{self, Done, Outcome, Refusal};
 
 const UNCLEAN: i8 = 1;
@@ -24,7 +25,7 @@ fn verdicts(outcome: &Outcome) -> BTreeMap<LogId, (ErrorCode, ErrorMessage<'_>)>
     let each = each.iter().map(|(log, refusal)| {
         (*log, (verdict(refusal), refusal.as_ref().map(|it| it.message.as_str().into())))
     });
-    each.collect()
+    each.gather()
 }
 
 impl Broker {
@@ -109,7 +110,7 @@ impl Broker {
             topics
                 .iter()
                 .flat_map(|it| it.partition_indexes.iter().map(|&index| (it.name, index)))
-                .collect()
+                .gather()
         });
         let topics = image.topics().map(|(_, topic)| {
             let ongoing = |(partition, index): (&Partition, i32)| {
@@ -160,7 +161,7 @@ impl Broker {
     fn known_logs(&self, topics: &[TopicPartitions<'_>]) -> BTreeSet<LogId> {
         let named =
             topics.iter().flat_map(|it| it.partitions.iter().map(|&index| (it.topic, index)));
-        named.filter_map(|(name, index)| self.known_log(name, index)).collect()
+        named.filter_map(|(name, index)| self.known_log(name, index)).gather()
     }
 
     pub(super) fn elect_leaders(
@@ -172,7 +173,7 @@ impl Broker {
         let Some(image) = self.cluster.image() else { return };
         let logs: BTreeSet<LogId> = match &request.topic_partitions {
             Some(topics) => self.known_logs(topics),
-            None => image.partitions().map(|(log, ..)| log).collect(),
+            None => image.partitions().map(|(log, ..)| log).gather(),
         };
         let item = match request.election_type {
             kind @ (0 | UNCLEAN) => Ok(peer::Request::Elect {

@@ -8,6 +8,7 @@ use crate::auth::Resource;
 use crate::cluster::{Image, Partition, check_name};
 use crate::wire::ids::LogId;
 use crate::wire::kafka::*;
+use crate::wire::lean::Gather;
 
 /// Kafka's default.
 const PAGE_PARTITIONS_MAX: i32 = 2000;
@@ -23,7 +24,7 @@ impl Broker {
         request: &DescribeTopicPartitionsRequest<'_>,
     ) {
         let Some(image) = self.cluster.image() else { return };
-        let mut names: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name).collect();
+        let mut names: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name).gather();
         let is_lost = |cursor: &Cursor<'_>| {
             cursor.partition_index < 0 || !names.is_empty() && !names.contains(cursor.topic_name)
         };

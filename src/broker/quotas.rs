@@ -22,23 +22,24 @@ const SPECIFIED: i8 = 2;
 #[derive(Default)]
 pub struct Throttles {
     quotas: Quotas,
-    /// When each connection that is in debt may go on.
-    waiting: BTreeMap<u64, Duration>,
+    /// When each connection that is in debt may try again, unless it has been told so. It keeps its
+    /// place until it is served, so that those which share a quota take turns.
+    waiting: Vec<(u64, Option<Duration>)>,
 }
 
 impl Throttles {
     pub fn next_deadline(&self) -> Option<Duration> {
-        self.waiting.values().min().copied()
+        self.waiting.iter().filter_map(|it| it.1).min()
     }
 
     pub fn forget(&mut self, connection: u64) {
-        self.waiting.remove(&connection);
+        self.waiting.retain(|it| it.0 != connection);
     }
 
     /// A new quota holds from now on, whatever was owed under the old.
     pub fn forgive(&mut self) {
         self.quotas = Quotas::default();
-        self.waiting.values_mut().for_each(|until| *until = Duration::ZERO);
+        self.waiting.iter_mut().flat_map(|it| &mut it.1).for_each(|until| *until = Duration::ZERO);
     }
 }
 
@@ -203,11 +204,17 @@ impl Broker {
             Payer::find(&image.access, direction, connection.session.user(), client_id)
                 .map(Box::new);
         let delay = self.throttle(to, direction, 0);
-        if !delay.is_zero() {
-            self.connections.take_back(to);
-            self.throttles.waiting.insert(to.connection, self.clock.now + delay);
+        if delay.is_zero() {
+            self.throttles.forget(to.connection);
+            return false;
         }
-        !delay.is_zero()
+        self.connections.take_back(to);
+        let (waiting, until) = (&mut self.throttles.waiting, Some(self.clock.now + delay));
+        match waiting.iter_mut().find(|it| it.0 == to.connection) {
+            Some(known) => known.1 = until,
+            None => waiting.push((to.connection, until)),
+        }
+        true
     }
 
     pub(super) fn payer(&self, to: ReplyTo, direction: Direction) -> Option<&Payer> {
@@ -236,7 +243,9 @@ impl Broker {
     }
 
     pub(super) fn poll_throttles(&mut self) {
-        let due = self.throttles.waiting.extract_if(.., |_, until| *until <= self.clock.now);
-        self.connections.resume(due.map(|(connection, _)| connection));
+        let waiting = self.throttles.waiting.iter_mut();
+        let due = waiting
+            .filter_map(|(id, until)| until.take_if(|at| *at <= self.clock.now).and(Some(*id)));
+        self.connections.resume(due);
     }
 }

@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::wire::ids::LogId;
+use crate::wire::lean::Gather;
 
 /// Clients retry and refresh their metadata at least once a second.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -30,6 +31,6 @@ impl Strays {
     /// The partitions to call leaderless in the next metadata.
     pub fn take_stuck(&mut self) -> BTreeSet<LogId> {
         let stuck = self.0.extract_if(.., |_, times| times.end >= times.start + PATIENCE);
-        stuck.map(|(log, _)| log).collect()
+        stuck.map(|(log, _)| log).gather()
     }
 }

@@ -63,7 +63,7 @@ fn assignments(topic: &CreatableTopic<'_>) -> Result<Vec<Nodes>, Refusal> {
         ));
     }
     let mut sorted: Vec<_> = topic.assignments.iter().collect();
-    sorted.sort_by_key(|assignment| assignment.partition_index);
+    sorted.sort_unstable_by_key(|assignment| assignment.partition_index);
     if !sorted.iter().zip(0..).all(|(assignment, index)| assignment.partition_index == index) {
         return Err(Refusal::new(
             ErrorCode::INVALID_REPLICA_ASSIGNMENT,

@@ -64,6 +64,7 @@ impl Broker {
 
     pub(super) fn edit_user(
         &self,
+        to: ReplyTo,
         name: &str,
         edits: Vec<UserEdit>,
     ) -> Result<peer::Request, Refusal> {
@@ -73,6 +74,13 @@ impl Broker {
         if [ANONYMOUS, WILDCARD].contains(&name) {
             return unacceptable("in ACLs that name stands for other clients; choose another");
         }
+        let makes_admin = edits.iter().any(|edit| matches!(edit, UserEdit::Admin(true)));
+        if (makes_admin || self.user(name).is_some_and(|it| it.is_admin))
+            && !self.rights(to).is_admin()
+        {
+            let message = "only an administrator may make or change an administrator";
+            return Err(Refusal::new(ErrorCode::CLUSTER_AUTHORIZATION_FAILED, message));
+        }
         let admin = self.settings.auth.admin.as_ref().filter(|(admin, _)| admin == name);
         let mut initial = admin.map(|(_, user)| user.clone()).unwrap_or_default();
         // A new password for one mechanism must not leave the settings' for the other.
@@ -80,7 +88,7 @@ impl Broker {
         Ok(peer::Request::EditUser { name: name.into(), initial, edits })
     }
 
-    pub(super) fn delete_user(&self, name: &str) -> Result<peer::Request, Refusal> {
+    pub(super) fn delete_user(&self, to: ReplyTo, name: &str) -> Result<peer::Request, Refusal> {
         let missing = || {
             Refusal::new(
                 ErrorCode::RESOURCE_NOT_FOUND,
@@ -89,7 +97,7 @@ impl Broker {
         };
         self.user(name).ok_or_else(missing)?;
         let credentials = Hash::ALL.iter().map(|&hash| UserEdit::Unset(hash));
-        self.edit_user(name, credentials.chain([UserEdit::Admin(false)]).collect())
+        self.edit_user(to, name, credentials.chain([UserEdit::Admin(false)]).collect())
     }
 
     pub(super) fn describe_credentials(
@@ -156,7 +164,7 @@ impl Broker {
                 Err(mechanism) => hash_of(mechanism).map(UserEdit::Unset),
             };
             let edits = alterations.iter().map(edit).collect::<Result<Vec<_>, _>>()?;
-            let request = self.edit_user(name, edits.clone())?;
+            let request = self.edit_user(to, name, edits.clone())?;
             match &edits[..] {
                 [UserEdit::Set(a), UserEdit::Set(b)] if a.hash != b.hash => {}
                 [UserEdit::Unset(a), UserEdit::Unset(b)] if a != b => {}

@@ -12,6 +12,7 @@ use super::options::{Bootstrap, topic_name};
 use super::{Failure, counted, print_report, say};
 use crate::config;
 use crate::wire::ids::NodeId;
+use crate::wire::lean::Gather;
 use crate::wire::manage::{Order, Plan, Question, Status};
 use crate::wire::secret::LinkKey;
 
@@ -142,6 +143,9 @@ fn change_secret(
     };
     let change =
         |only_asking| Question::ChangeSecret { key: LinkKey::from_secret(&secret), only_asking };
+    // The broker says whether the connection is private, and must do so before the key has crossed it.
+    let key = LinkKey::from_secret(&super::serve::new_secret()?);
+    cluster.ask::<Plan>(&Question::ChangeSecret { key, only_asking: true })?;
     let Plan { mut notes, .. } = cluster.ask(&change(true))?;
     let is_needed = !notes.is_empty();
     notes.push(match is_needed {
@@ -190,7 +194,7 @@ fn confirm() -> Result<(), Failure> {
 }
 
 fn wait(cluster: &mut Cluster, order: &Order, plan: &Plan) -> Result<(), Failure> {
-    let planned: BTreeSet<&String> = plan.moves.iter().map(|it| &it.partition).collect();
+    let planned: BTreeSet<&String> = plan.moves.iter().map(|it| &it.partition).gather();
     let mut report_at = Instant::now() + REPORT_EVERY;
     loop {
         let mut status: Status = cluster.keep_asking(&Question::Status)?;

@@ -11,6 +11,7 @@ use smol::stream::StreamExt;
 use super::client::{Cluster, Consumer, Member, Positions, Start};
 use super::options::{self, Bootstrap};
 use super::{Exit, Failure, say};
+use crate::wire::lean::Gather;
 use crate::wire::records::Record;
 
 /// Each commit costs the brokers' cards a flush.
@@ -116,7 +117,7 @@ fn read_alone(
         if only.is_none() && consumer.partition_count() > known {
             // All that a new partition holds came after the start, wherever that was.
             let added: Vec<_> = (known..consumer.partition_count()).collect();
-            consumer.add(&added, &added.iter().map(|&partition| (partition, 0)).collect())?;
+            consumer.add(&added, &added.iter().map(|&partition| (partition, 0)).gather())?;
             known += added.len() as i32;
         }
     }

@@ -8,6 +8,7 @@ use super::draft::Draft;
 use super::image::Change;
 use crate::wire::access::{Acl, AclFilter, Direction, Entity, User, UserEdit};
 use crate::wire::kafka::ErrorCode;
+use crate::wire::lean::sort_few;
 use crate::wire::peer::{Done, Outcome, Refusal};
 
 const USERS_MAX: usize = 4000;
@@ -89,7 +90,7 @@ impl Draft {
                 UserEdit::Admin(is_admin) => user.is_admin = *is_admin,
             }
         }
-        user.credentials.sort_by_key(|it| it.hash);
+        sort_few(&mut user.credentials, |it| it.hash);
         if users.get(name) == Some(&user) {
             return Ok(Done::Nothing);
         }

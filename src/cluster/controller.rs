@@ -11,6 +11,7 @@ use super::image::{Image, Standing};
 use super::quorum::Quorum;
 use super::topics::Limits;
 use crate::wire::ids::{NodeId, StoreId};
+use crate::wire::lean::Gather;
 use crate::wire::peer::{Done, Outcome, Request};
 
 /// A member is fenced after this many ticks without an answer: seven heartbeats in a row.
@@ -64,7 +65,7 @@ impl Controller {
         let suspect = |node| {
             (node, Session { silent_ticks: SESSION_TICKS - PREDECESSOR_TICKS, live_ticks: 0 })
         };
-        let sessions = predecessor.filter(|&node| node != me).map(suspect).into_iter().collect();
+        let sessions = predecessor.filter(|&node| node != me).map(suspect).into_iter().gather();
         Self {
             me,
             term,

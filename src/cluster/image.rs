@@ -11,6 +11,7 @@ use super::access::{Access, AccessChange};
 use super::topic_settings::TopicSettings;
 use crate::wire::ids::{LogId, NodeId, StoreId, TopicId};
 use crate::wire::kafka::is_internal;
+use crate::wire::lean::Gather;
 use crate::wire::peer::{Boot, ClusterMark, Endpoints, Nodes};
 use crate::wire::secret::Keyring;
 
@@ -117,7 +118,7 @@ const RETIRED_MAX: usize = 256;
 
 impl Image {
     pub fn new(mark: ClusterMark, node: NodeId, founder: Member) -> Self {
-        let members = BTreeMap::from([(node, founder)]);
+        let members = [(node, founder)].into_iter().gather();
         let (retired, access, keyring, topics, names) = Default::default();
         Self { mark, members, retired, access, keyring, topics, names }
     }

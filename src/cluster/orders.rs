@@ -8,6 +8,7 @@ use super::rebirth::EPOCH_LEAP;
 use super::topics::{Limits, check_factor, check_fullest};
 use crate::wire::ids::{LogId, NodeId};
 use crate::wire::kafka::ErrorCode;
+use crate::wire::lean::sort_few;
 use crate::wire::manage::{Move, Order, Plan};
 use crate::wire::peer::{Done, Nodes, Outcome, Refusal};
 
@@ -219,7 +220,7 @@ impl Draft {
                     )
                 };
                 let mut ranks: Vec<usize> = (0..target.len()).collect();
-                ranks.sort_by_key(|rank| std::cmp::Reverse(worth(rank)));
+                sort_few(&mut ranks, |rank| std::cmp::Reverse(worth(rank)));
                 ranks.truncate(factor);
                 ranks.sort_unstable();
                 *target = ranks.iter().map(|&rank| target[rank]).collect();

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::image::Image;
 use crate::wire::ids::{LogId, NodeId};
+use crate::wire::lean::{Gather, sort_few};
 use crate::wire::peer::Nodes;
 
 pub fn default_partitions(brokers: usize) -> usize {
@@ -34,7 +35,7 @@ pub struct Placement(BTreeMap<NodeId, Load>);
 impl Placement {
     pub fn of(image: &Image) -> Self {
         let load = |node| (node, Load { is_down: !image.is_live(node), ..Load::default() });
-        let mut placement = Self(image.brokers().map(load).collect());
+        let mut placement = Self(image.brokers().map(load).gather());
         for (_, _, partition) in image.partitions().filter(|(_, topic, _)| !topic.is_internal()) {
             placement.count(partition.target());
         }
@@ -87,7 +88,7 @@ impl Placement {
     /// `factor` is at most the number of brokers. Those that are down are used only if it needs them.
     pub fn place(&mut self, partitions: usize, factor: usize) -> Vec<Nodes> {
         let mut ring: Vec<NodeId> = self.0.keys().copied().collect();
-        ring.sort_by_key(|node| {
+        sort_few(&mut ring, |node| {
             (self.0[node].is_down, self.0[node].leaders, self.0[node].replicas)
         });
         ring.truncate(factor.max(self.0.values().filter(|load| !load.is_down).count()));
@@ -102,7 +103,9 @@ impl Placement {
             // Whole rounds load every broker alike; what is left over goes to the emptiest.
             if round == partitions / size {
                 let leads_later = |node: &NodeId| ring[first..partitions % size].contains(node);
-                others.sort_by_key(|node| self.0[node].replicas + usize::from(leads_later(node)));
+                sort_few(&mut others, |node| {
+                    self.0[node].replicas + usize::from(leads_later(node))
+                });
             }
             let replicas: Nodes = [ring[first]].into_iter().chain(others).take(factor).collect();
             self.count(&replicas);
@@ -164,7 +167,7 @@ impl Placement {
 
     /// Moves replicas of one topic from fuller brokers to emptier ones, and says how many.
     fn level(&mut self, topic: &mut [(LogId, Nodes)], least_gap: isize) -> usize {
-        let mut own = Self(self.0.keys().map(|&node| (node, Load::default())).collect());
+        let mut own = Self(self.0.keys().map(|&node| (node, Load::default())).gather());
         topic.iter().for_each(|(_, replicas)| own.count(replicas));
         let up = self.0.values().filter(|load| !load.is_down).map(|load| load.replicas);
         let (share, mut moved) = (up.clone().sum::<usize>() / up.count().max(1), 0);
@@ -216,7 +219,7 @@ mod tests {
             for _ in 0..200 {
                 let factor = default_factor(brokers as usize);
                 for mut replicas in placement.place(rng.usize(1..30), factor) {
-                    replicas.sort();
+                    replicas.sort_unstable();
                     assert!(
                         replicas.len() == factor
                             && replicas.windows(2).all(|pair| pair[0] != pair[1])

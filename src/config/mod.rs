@@ -20,6 +20,7 @@ pub use system::System;
 
 use crate::auth::Anonymous;
 use crate::runtime::Listening;
+use crate::wire::lean::sort_few;
 use crate::wire::secret::LinkKey;
 
 const ENV_PREFIX: &str = "PIPIT_";
@@ -122,7 +123,7 @@ impl Files {
             kept.retain(|old| old.setting() != given.setting());
             kept.push(given);
         }
-        kept.sort_by_key(|given| &given.key);
+        sort_few(&mut kept, |given| &given.key);
         kept
     }
 }

@@ -82,7 +82,7 @@ impl System {
         let is_blank = |path: &PathBuf| file::read_text(path).is_ok_and(|it| it.trim().is_empty());
         let mut paths: Vec<PathBuf> =
             named.map(|entry| entry.path()).filter(|path| !is_blank(path)).collect();
-        paths.sort();
+        paths.sort_unstable();
         paths
     }
 

@@ -20,6 +20,7 @@ use super::{Clock, Settings, duration_from_ms};
 use crate::wire::kafka::{
     ErrorCode, HeartbeatRequest, MemberIdentity, ReplyTo, SyncGroupRequest, SyncGroupResponse,
 };
+use crate::wire::lean::Gather;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -114,7 +115,7 @@ impl Group {
             leader: stored.leader.unwrap_or_default().into(),
             members: members
                 .map(|member| (member.member_id.into(), Member::restore(member, protocol)))
-                .collect(),
+                .gather(),
             is_in_log: true,
             stamp: stored.stamp,
             ..Self::new(id)

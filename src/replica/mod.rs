@@ -21,6 +21,7 @@ pub use leader::Leader;
 use crate::cluster::{Doubt, Image, LinkId, Links, Partition, Touched, WhenFull};
 use crate::store::{Leftovers, Logs, Read, Ticket};
 use crate::wire::ids::{LogId, NodeId};
+use crate::wire::lean::Gather;
 use crate::wire::peer::{InSyncChange, Message, ReplicaMessage};
 
 /// More offsets than one partition can be given between two checkpoints.
@@ -134,7 +135,7 @@ pub struct Replicas {
 
 impl Replicas {
     pub fn new(settings: Settings, logs: &Logs) -> Self {
-        Self { settings, unverified: logs.ids().collect(), ..Self::default() }
+        Self { settings, unverified: logs.ids().gather(), ..Self::default() }
     }
 
     /// `None` also while a leader is still making sure that it should lead.
@@ -171,7 +172,7 @@ impl Replicas {
 
     /// Gives up every role, for a node that is no member any more or is one anew.
     pub fn resign(&mut self, logs: &Logs) {
-        let changed = self.changed.iter().chain(self.roles.keys()).copied().collect();
+        let changed = self.changed.iter().chain(self.roles.keys()).copied().gather();
         *self = Self { changed, ..Self::new(self.settings, logs) };
     }
 
@@ -297,7 +298,7 @@ impl Replicas {
                 context.links.to(member.store).filter(|(_, hello)| hello.cluster.is_some())?;
             Some((node, (link, hello.boot.id)))
         });
-        let linked: BTreeMap<NodeId, (LinkId, u64)> = linked.collect();
+        let linked: BTreeMap<NodeId, (LinkId, u64)> = linked.gather();
         let gone = self.peers.extract_if(.., |node, peer| {
             linked.get(node).is_none_or(|&(link, _)| link != peer.link)
         });

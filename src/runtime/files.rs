@@ -113,7 +113,7 @@ impl Disk for Folder {
         let names = fs::read_dir(self.path.join(folder))?
             .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
         let mut names = names.collect::<io::Result<Vec<_>>>()?;
-        names.sort();
+        names.sort_unstable();
         Ok(names)
     }
 

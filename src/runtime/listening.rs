@@ -10,6 +10,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 use smol::{Async, Timer};
 
 use crate::broker::CLIENT_LOG;
+use crate::wire::lean::sort_few;
 use crate::wire::peer::{Interface, Listener};
 
 const BACKLOG: i32 = 1024;
@@ -103,7 +104,7 @@ pub fn reachable_at(address: SocketAddr) -> Listener {
         (_, IpAddr::V4(ip)) => !ip.is_loopback(),
     };
     let mut found: Vec<Interface> = all.filter(|interface| serves(interface.address)).collect();
-    found.sort_by_key(|interface| interface.address.is_ipv6());
+    sort_few(&mut found, |interface| interface.address.is_ipv6());
     if found.is_empty() {
         let ip = Some(address.ip())
             .filter(|ip| !ip.is_unspecified())

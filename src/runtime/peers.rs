@@ -19,6 +19,7 @@ use super::signal::Signal;
 use crate::broker::CLIENT_LOG;
 use crate::cluster::{Closure, Lane, LinkId};
 use crate::store::Buffer;
+use crate::wire::lean::sort_few;
 use crate::wire::peer::FRAME_BYTES_MAX;
 use crate::wire::secret::{Fingerprint, LinkKey};
 
@@ -105,7 +106,7 @@ pub async fn connect(key: LinkKey, address: &str) -> io::Result<Stream> {
             Err(_) => smol::net::resolve(address).await?,
         };
         // Most gateways listen on IPv4 alone.
-        addresses.sort_by_key(SocketAddr::is_ipv6);
+        sort_few(&mut addresses, SocketAddr::is_ipv6);
         let mut failure = io::ErrorKind::NotFound.into();
         for address in addresses {
             match Async::<TcpStream>::connect(address).await {

@@ -79,7 +79,7 @@ pub fn time_flushes(folder: &Path) -> io::Result<Vec<Duration>> {
     while times.len() < FLUSHES && (times.is_empty() || Instant::now() < give_up_at) {
         times.push(flush(times.len())?);
     }
-    times.sort();
+    times.sort_unstable();
     Ok(times)
 }
 

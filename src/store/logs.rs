@@ -19,6 +19,7 @@ use super::read::{Chunk, Read};
 use super::recovery::Recovered;
 use crate::wire::batch::{self, Batch, batches};
 use crate::wire::ids::LogId;
+use crate::wire::lean::Gather;
 use crate::wire::records::empty_batch;
 
 /// Writers wait while this much is not yet flushed. Two commits of bulk data fit, so the network
@@ -64,10 +65,10 @@ impl Logs {
             let (flushed_start, flushed) = (summary.start, summary.end);
             (id, Log { flushed, flushed_start, summary, layout, tail, ..Log::default() })
         });
-        let logs: BTreeMap<LogId, Log> = logs.collect();
+        let logs: BTreeMap<LogId, Log> = logs.gather();
         let damaged = logs.iter().filter(|(_, log)| log.layout.first_hole().is_some());
         Self {
-            damaged: damaged.map(|(&id, _)| id).collect(),
+            damaged: damaged.map(|(&id, _)| id).gather(),
             logs,
             commands: Vec::new(),
             issued: Ticket::default(),

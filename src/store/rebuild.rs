@@ -17,6 +17,7 @@ use super::summary::BatchFacts;
 use super::survey::Survey;
 use crate::wire::batch::{Batch, batches};
 use crate::wire::ids::LogId;
+use crate::wire::lean::Gather;
 use crate::wire::records::empty_batch;
 
 /// The note that says that this store has lost writes which it had reported as flushed.
@@ -83,7 +84,7 @@ fn adopt_files(
 ) -> io::Result<()> {
     let chunks = [&state.tail[..], later].concat();
     let journaled = chunks.iter().flat_map(|chunk| batches(chunk));
-    let journaled: BTreeMap<i64, Batch<'_>> = journaled.map(|it| (it.base_offset(), it)).collect();
+    let journaled: BTreeMap<i64, Batch<'_>> = journaled.map(|it| (it.base_offset(), it)).gather();
     // A file can hold a write that a crash cut short, and whose offsets then went to other records.
     let is_stale = |batch: Batch<'_>| {
         let rival = journaled.range(..batch.end_offset()).next_back().map(|(_, rival)| rival);

@@ -219,7 +219,7 @@ impl<'a> Round<'a> {
             return self.disk.sync_everything();
         };
         files.into_iter().try_for_each(|mut file| file.sync())?;
-        folders.sort();
+        folders.sort_unstable();
         folders.dedup();
         folders.iter().try_for_each(|folder| self.disk.sync_folder(folder))
     }

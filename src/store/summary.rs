@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::producers::{Producers, Sequencing};
 use super::transactions::Transactions;
 use crate::wire::batch::Batch;
+use crate::wire::lean::sort_few;
 use crate::wire::records::Marker;
 
 /// The epoch of a log that holds no batch.
@@ -152,7 +153,7 @@ impl Summary {
             self.producers = Producers::default();
         }
         self.lost.push(offsets);
-        self.lost.sort_by_key(|lost| lost.start);
+        sort_few(&mut self.lost, |lost| lost.start);
         let mut is_crowded = self.lost.len() > LOST_RANGES_MAX;
         self.lost.dedup_by(|next, kept| {
             let joins = next.start <= kept.end || std::mem::take(&mut is_crowded);

@@ -8,6 +8,7 @@ use crate::auth::Resource;
 use crate::group::{Context, partition_for};
 use crate::wire::access::Operation;
 use crate::wire::kafka::*;
+use crate::wire::lean::Gather;
 use crate::wire::pattern::Pattern;
 
 /// Kafka knows these too, but shows no transaction in them.
@@ -24,7 +25,7 @@ impl Transactions {
         to: ReplyTo,
     ) {
         // A short request must not get a long answer by naming an id again and again.
-        let ids: BTreeSet<&str> = request.transactional_ids.iter().copied().collect();
+        let ids: BTreeSet<&str> = request.transactional_ids.iter().copied().gather();
         let count = context.topics.find(TRANSACTIONS_TOPIC).map_or(0, |(_, count)| count);
         let describe = |transactional_id| {
             let refused = |error_code| DescribedTransaction {
@@ -70,8 +71,8 @@ impl Transactions {
     ) {
         let mut response = ListTransactionsResponse::default();
         let pattern = request.transactional_id_pattern.filter(|text| !text.is_empty());
-        let states: BTreeSet<_> = request.state_filters.iter().copied().collect();
-        let producers: BTreeSet<_> = request.producer_id_filters.iter().collect();
+        let states: BTreeSet<_> = request.state_filters.iter().copied().gather();
+        let producers: BTreeSet<&i64> = request.producer_id_filters.iter().gather();
         if self.coordinators.values().any(|coordinator| !coordinator.is_active) {
             response.error_code = ErrorCode::COORDINATOR_LOAD_IN_PROGRESS;
         } else if let Ok(pattern) = pattern.map(Pattern::new).transpose() {

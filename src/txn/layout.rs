@@ -5,6 +5,7 @@ use super::entry::{Entry, Phase};
 use crate::wire::kafka::{
     Encode, Malformed, Reader, TransactionTopic, Writer, messages, write_versioned,
 };
+use crate::wire::lean::Gather;
 
 const KEY_VERSION: i16 = 0;
 /// The first flexible one.
@@ -78,7 +79,7 @@ pub fn read_value(bytes: &[u8]) -> Result<Entry, Malformed> {
         previous: Some((value.previous_id, value.previous_epoch)).filter(|&(id, _)| id >= 0),
         timeout_ms: value.timeout_ms,
         phase: Phase::ALL.get(value.status as usize).ok_or(Malformed::BadLength)?.0,
-        places: places.collect(),
+        places: places.gather(),
         started_ms: value.started_ms,
         updated_ms: value.updated_ms,
         ..Entry::default()

@@ -1,6 +1,6 @@
 //! What producers ask of the coordinator, and what partitions' leaders ask on their behalf.
 
-use std::collections::BTreeSet;
+use std::iter::once;
 use std::mem::replace;
 
 use super::coordinator::Ending;
@@ -10,6 +10,7 @@ use crate::auth::Resource;
 use crate::group::{Context, Topics, partition_for};
 use crate::wire::access::Operation;
 use crate::wire::kafka::*;
+use crate::wire::lean::Gather;
 
 const FIRST_INIT_VERSION_WITH_FENCED: i16 = 4;
 /// The same for the other three.
@@ -167,7 +168,7 @@ impl Transactions {
         let outcome = match self.coordinator_of(context.topics, id) {
             _ if !are_all_sound => Err(ErrorCode::OPERATION_NOT_ATTEMPTED),
             Ok(coordinator) if !asked.verify_only => {
-                let places = named.map(|(name, index)| (name.into(), index)).collect();
+                let places = named.map(|(name, index)| (name.into(), index)).gather();
                 let added = coordinator.add(context.clock, (id, producer), places, to.connection);
                 added.and(coordinator.open_to(id, producer))
             }
@@ -201,8 +202,7 @@ impl Transactions {
             (request.transactional_id, (request.producer_id, request.producer_epoch));
         // The topic may be yet to be made, by the producer's next request.
         let count = context.topics.find(OFFSETS_TOPIC).map_or(crate::group::PARTITIONS, |it| it.1);
-        let places =
-            BTreeSet::from([(OFFSETS_TOPIC.into(), partition_for(request.group_id, count))]);
+        let places = once((OFFSETS_TOPIC.into(), partition_for(request.group_id, count))).gather();
         let result = (self.coordinator_of(context.topics, id))
             .and_then(|it| it.add(context.clock, (id, producer), places, to.connection));
         self.reply((context.topics, id, to), result, |result| AddOffsetsToTxnResponse {
@@ -262,7 +262,7 @@ impl Transactions {
     ) {
         let result = self.coordinator_of(topics, id).and_then(|coordinator| {
             if adds {
-                coordinator.add(clock, (id, producer), BTreeSet::from([place]), 0)?;
+                coordinator.add(clock, (id, producer), once(place).gather(), 0)?;
             } else if !coordinator.open_to(id, producer)?.places.contains(&place) {
                 return Err(ErrorCode::TRANSACTION_ABORTABLE);
             }

@@ -5,6 +5,7 @@ pub mod batch;
 pub mod compression;
 pub mod ids;
 pub mod kafka;
+pub mod lean;
 pub mod manage;
 pub mod pattern;
 pub mod peer;

@@ -12,6 +12,7 @@ use crate::cli::{Exit, Failure, counted};
 use crate::wire::kafka::{
     ErrorCode, MetadataRequest, MetadataRequestTopic, MetadataResponseTopic, Request, Uuid,
 };
+use crate::wire::lean::Gather;
 
 /// Long enough for a broker started by the previous line of a script, or for news of a new topic
 /// to reach every broker. Short enough for a typing mistake.
@@ -181,7 +182,7 @@ impl Cluster {
         let topic = metadata.and_then(|metadata| Topic::from_metadata(name, metadata));
         let brokers = response.brokers.iter();
         let brokers =
-            brokers.map(|it| (it.node_id, Address::advertised(it.host, it.port))).collect();
+            brokers.map(|it| (it.node_id, Address::advertised(it.host, it.port))).gather();
         self.learn(brokers);
         Ok(topic)
     }

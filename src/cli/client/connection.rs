@@ -16,6 +16,7 @@ use crate::cli::Failure;
 use crate::wire::kafka::{
     ApiKey, ApiVersionsRequest, MetadataRequest, Request, read_response, write_request,
 };
+use crate::wire::lean::Gather;
 
 const CLIENT_ID: &str = "pipit";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -129,7 +130,7 @@ impl Connection {
             access: access.clone(),
             stream,
             // Every broker answers version 0, and later ones add nothing that is needed here.
-            versions: BTreeMap::from([(ApiKey::ApiVersions, 0), (ApiKey::Manage, 0)]),
+            versions: [(ApiKey::ApiVersions, 0), (ApiKey::Manage, 0)].into_iter().gather(),
             correlation_id: 0,
             is_idle: true,
             is_admitted: true,

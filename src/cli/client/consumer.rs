@@ -13,6 +13,7 @@ use crate::wire::kafka::{
     ErrorCode, FetchPartition, FetchPartitionResponse, FetchRequest, FetchTopic,
     ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic, READ_COMMITTED, list_offsets,
 };
+use crate::wire::lean::Gather;
 use crate::wire::records::{Record, records};
 
 const PARTITION_FETCH_BYTES: i32 = 1 << 20;
@@ -127,7 +128,7 @@ impl Consumer {
     }
 
     pub fn positions(&self) -> Positions {
-        self.cursors.iter().map(|(&partition, cursor)| (partition, cursor.position)).collect()
+        self.cursors.iter().map(|(&partition, cursor)| (partition, cursor.position)).gather()
     }
 
     pub fn is_finished(&self) -> bool {

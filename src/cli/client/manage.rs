@@ -10,6 +10,7 @@ use super::retry::{Patience, Setback};
 use crate::cli::Failure;
 use crate::cli::table::harmless;
 use crate::wire::kafka::{ErrorCode, ManageRequest, MetadataRequest};
+use crate::wire::lean::Gather;
 use crate::wire::manage::Question;
 
 /// Long enough for a node to find a controller, or to be sure that there is none.
@@ -49,7 +50,7 @@ impl Cluster {
             .brokers
             .iter()
             .map(|it| (it.node_id, Address::advertised(it.host, it.port)))
-            .collect();
+            .gather();
         self.learn(brokers);
         Ok(())
     }

@@ -20,6 +20,7 @@ use crate::wire::kafka::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopic, Request, SyncGroupRequest,
     SyncGroupRequestAssignment, read_versioned, write_versioned,
 };
+use crate::wire::lean::Gather;
 
 /// How long the partitions of a killed consumer go unread.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(15);
@@ -192,7 +193,7 @@ impl Member {
     }
 
     fn sync(&mut self, mut subscribers: Vec<Subscriber>) -> Result<Vec<i32>, Setback> {
-        subscribers.sort();
+        subscribers.sort_unstable();
         let partition_counts = self.partition_counts(&subscribers)?;
         let dealt = assignor::assign(&subscribers, &partition_counts);
         let dealt: Vec<_> = dealt.iter().map(|assignment| write_versioned(0, assignment)).collect();
@@ -224,7 +225,7 @@ impl Member {
         subscribers: &[Subscriber],
     ) -> Result<BTreeMap<String, i32>, Setback> {
         let mut counts = BTreeMap::new();
-        for name in subscribers.iter().flat_map(|it| &it.topics).collect::<BTreeSet<_>>() {
+        for name in subscribers.iter().flat_map(|it| &it.topics).gather::<BTreeSet<_>>() {
             match self.coordinator.cluster.look_up(name, false)? {
                 Ok(topic) => _ = counts.insert(name.clone(), topic.partition_count()),
                 Err(code) if *name == self.topic => {

@@ -14,6 +14,7 @@ use crate::group::membership::{Group, Step};
 use crate::group::writes::MAX_RECORD_BYTES;
 use crate::group::{Topics, duration_from_ms};
 use crate::wire::kafka::*;
+use crate::wire::lean::Gather;
 use crate::wire::pattern::Pattern;
 
 const JOINING: i32 = 0;
@@ -137,8 +138,8 @@ impl Beat<'_> {
             member.subscription.pattern = text.into();
         }
         if let Some(names) = &request.subscribed_topic_names {
-            let names = BTreeSet::from_iter(names);
-            member.subscription.topics = names.into_iter().map(|&name| name.into()).collect();
+            let names: BTreeSet<&str> = names.iter().copied().gather();
+            member.subscription.topics = names.into_iter().map(String::from).collect();
         }
         member.instance_id = request.instance_id.map(String::from).or(member.instance_id.take());
         member.rack_id = request.rack_id.map(String::from).or(member.rack_id.take());
@@ -330,7 +331,7 @@ impl Group {
         if lasting.revoking.is_empty() || !beat.may_read(|part| lasting.revoking.contains_key(part))
         {
             lasting.revoking =
-                lasting.assigned.extract_if(.., |part, _| !target.contains(part)).collect();
+                lasting.assigned.extract_if(.., |part, _| !target.contains(part)).gather();
             if !lasting.revoking.is_empty()
                 && beat.may_read(|part| lasting.revoking.contains_key(part))
             {

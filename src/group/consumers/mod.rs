@@ -25,6 +25,7 @@ use super::membership::{Group, Step};
 use super::writes::Effect;
 use super::{Settings, Topics, duration_from_ms};
 use crate::wire::kafka::*;
+use crate::wire::lean::{Gather, sort_few};
 
 /// Kafka's names for the states that a group can be in.
 pub(super) const STATES: [&str; 4] = ["Empty", "Assigning", "Reconciling", "Stable"];
@@ -47,12 +48,12 @@ pub(super) struct Consumers {
 }
 
 fn topics_dealt(members: &BTreeMap<String, Consumer>) -> BTreeSet<Uuid> {
-    members.values().flat_map(|member| &member.target).map(|&(topic, _)| topic).collect()
+    members.values().flat_map(|member| &member.target).map(|&(topic, _)| topic).gather()
 }
 
 fn patterns_of(members: &BTreeMap<String, Consumer>) -> BTreeSet<&str> {
     let patterns = members.values().map(|member| &*member.lasting.subscription.pattern);
-    patterns.filter(|pattern| !pattern.is_empty()).collect()
+    patterns.filter(|pattern| !pattern.is_empty()).gather()
 }
 
 impl Consumers {
@@ -87,7 +88,7 @@ impl Consumers {
     pub fn load(&mut self, member_id: &str, value: Option<&ConsumerValue<'_>>) {
         self.members.remove(member_id);
         self.members.extend(value.map(Lasting::restore).map(|lasting| {
-            let target = lasting.assigned.keys().copied().collect();
+            let target = lasting.assigned.keys().copied().gather();
             (member_id.into(), Consumer { lasting, target, ..Consumer::default() })
         }));
     }
@@ -126,16 +127,16 @@ impl Consumers {
     fn resolve(&self, subscription: &Subscription, topics: &dyn Topics) -> BTreeSet<(Uuid, i32)> {
         let matched = self.matches.of(&subscription.pattern).filter_map(|id| topics.name_of(id));
         let names = subscription.topics.iter().map(String::as_str).chain(matched);
-        names.filter_map(|name| topics.find(name)).collect()
+        names.filter_map(|name| topics.find(name)).gather()
     }
 
     pub fn subscribed_topics(&self, topics: &dyn Topics) -> BTreeSet<String> {
         let distinct: BTreeSet<_> =
-            self.members.values().map(|it| &it.lasting.subscription).collect();
+            self.members.values().map(|it| &it.lasting.subscription).gather();
         let found = distinct.into_iter().flat_map(|it| self.resolve(it, topics));
         // After a reload the patterns have yet to be matched.
         let found = found.map(|(id, _)| id).chain(topics_dealt(&self.members));
-        found.filter_map(|id| topics.name_of(&id)).map(String::from).collect()
+        found.filter_map(|id| topics.name_of(&id)).map(String::from).gather()
     }
 
     /// Every subscribed topic with its present owners, who are known by their place in `members`.
@@ -164,7 +165,7 @@ impl Consumers {
     fn deal(&mut self, topics: &dyn Topics, spare_bytes: usize, refuses: bool) -> Option<bool> {
         let mut members = Vec::from_iter(self.members.keys());
         // Static members keep their places across restarts.
-        members.sort_by_key(|id| {
+        sort_few(&mut members, |id| {
             let instance_id = &self.members[*id].lasting.instance_id;
             (instance_id.is_none(), instance_id)
         });
@@ -183,7 +184,7 @@ impl Consumers {
             }
         }
         let counts = ids.iter().zip(&decks).map(|(&id, deck)| (id, deck.owners.len()));
-        self.dealt = counts.filter(|&(_, count)| count > 0).collect();
+        self.dealt = counts.filter(|&(_, count)| count > 0).gather();
         self.assignor().deal(&mut decks, members.len());
         let mut targets = vec![BTreeSet::new(); members.len()];
         for (id, deck) in ids.into_iter().zip(decks) {
@@ -191,7 +192,7 @@ impl Consumers {
                 targets[usize::from(owner)].insert((id, index));
             }
         }
-        let targets: BTreeMap<_, _> = members.into_iter().cloned().zip(targets).collect();
+        let targets: BTreeMap<_, _> = members.into_iter().cloned().zip(targets).gather();
         let mut has_changed = false;
         for (member, target) in self.members.values_mut().zip(targets.into_values()) {
             has_changed |= member.target != target;
@@ -248,7 +249,7 @@ impl Consumers {
                     .map(|it| &**it)
                     .collect(),
                 subscribed_topic_regex: Some(&lasting.subscription.pattern),
-                assignment: named(by_topic(BTreeSet::from_iter(
+                assignment: named(by_topic(Gather::gather::<BTreeSet<_>>(
                     lasting.assigned.keys().chain(lasting.revoking.keys()),
                 ))),
                 target_assignment: named(by_topic(target)),

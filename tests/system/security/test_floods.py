@@ -35,6 +35,7 @@ def misuses(open_door, locked_door, tls):
         "fetches of one byte": fetch([{"partition_max_bytes": 1}]) * 8,
         "endless polls of many partitions": fetch([{"fetch_offset": 20}] * 5000, min_bytes=1, max_wait_ms=2**31 - 1),
         "searches by time": frame("ListOffsets", 7, topics=[{"name": "bulk", "partitions": [{"timestamp": 0}] * 3}]) * 3,
+        "repeated polls of many partitions": fetch([{"fetch_offset": 20}] * 1000, min_bytes=1, max_wait_ms=3000) * 3,
         "large answers": frame("DescribeConfigs", 4, resources=[{"resource_type": 2, "resource_name": "bulk"}] * 150) * 20,
         "half of a large request": struct.pack(">i", 4 * MIB) + bytes(MIB // 4),
         "half of a small request": produce_frame("bulk", batch_of(bytes(60_000)))[:30_000],

@@ -45,3 +45,14 @@ def test_a_consumer_that_ignores_its_throttle_time_gets_no_more_than_its_rate(no
     # Three fetches, less the burst of a second, come before the last.
     assert time.monotonic() - started > 1.7
     assert (throttles[0], max(throttles) > 0) == (0, True)
+
+
+def test_connections_that_share_a_quota_take_turns(node):
+    create_topic(node.address, "readings", partitions=1)
+    set_quotas(node.address, {"client-id": None}, producer_byte_rate=100_000)
+    with Connection(node.address) as first, Connection(node.address) as second:
+        call(first, "Produce", 9, **writing(200_000))
+        for connection in [first, second] * 3:
+            send(connection, "Produce", 9, writing(10_000))
+        offsets = [receive(second, "Produce", 9)["responses"][0]["partition_responses"][0]["base_offset"] for _ in range(3)]
+    assert offsets in ([1, 3, 5], [2, 4, 6])

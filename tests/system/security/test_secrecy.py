@@ -3,10 +3,10 @@
 import base64
 import stat
 
-from rig.access import add_user, credential, new_login
+from rig.access import ALTER, CLUSTER, Acl, add_acls, add_user, credential, new_login
 from rig.calls import call
 from rig.pipit import run
-from rig.sasl import Login, can_log_in
+from rig.sasl import Login, can_log_in, logged_in
 from rig.secure import ADMIN
 from rig.site import change, cluster_command
 from rig.topics import create_topic
@@ -61,3 +61,12 @@ def test_names_from_clients_become_no_path_and_forge_no_line(secure_node):
     assert "forged" in log
     assert not any(line.startswith("ERROR") or not line.isprintable() for line in log.splitlines())
     assert not any("look-for" in str(path) for path in secure_node.data_dir.rglob("*"))
+
+
+def test_the_right_to_alter_the_cluster_is_no_way_to_become_an_administrator(secure_node):
+    operator = add_user(secure_node.address)
+    add_acls(secure_node.address, operator.principal, Acl(ALTER, CLUSTER))
+    with logged_in(secure_node.listeners["sasl"], operator) as connection:
+        upsertions = [credential(Login(name, "a password of mine")) for name in (ADMIN.name, "another")]
+        results = call(connection, "AlterUserScramCredentials", 0, upsertions=upsertions)["results"]
+    assert {each["user"]: each["error_code"] for each in results} == {ADMIN.name: 31, "another": 0}
