@@ -129,7 +129,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     if consent.no_wait { Ok(()) } else { wait(&mut cluster, &order, &started) }
 }
 
-/// The new secret is shown before anything changes, so that a power cut cannot take it along.
+/// The new secret is shown once it is agreed to and before anything changes, so that a power cut cannot take it along.
 fn change_secret(
     cluster: &mut Cluster,
     file: Option<&Path>,
@@ -148,6 +148,10 @@ fn change_secret(
     cluster.ask::<Plan>(&Question::ChangeSecret { key, only_asking: true })?;
     let Plan { mut notes, .. } = cluster.ask(&change(true))?;
     let is_needed = !notes.is_empty();
+    if is_needed && !consent.yes {
+        notes.drain(..).for_each(say);
+        confirm()?;
+    }
     notes.push(match is_needed {
         true => "afterwards, put it in every node's settings; those that took part ignore the old one there".to_owned(),
         false => "the cluster has this secret already".to_owned(),
@@ -159,9 +163,6 @@ fn change_secret(
             .chain(it.notes.clone())
             .collect()
     })?;
-    if is_needed && !consent.yes {
-        confirm()?;
-    }
     cluster.ask::<Plan>(&change(false))?;
     let mut report_at = Instant::now() + REPORT_EVERY;
     while !consent.no_wait

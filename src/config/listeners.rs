@@ -1,5 +1,7 @@
 //! The settings of client listeners: the one in `[kafka]`, and any in `[listeners.NAME]`.
 
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
 use super::keys::{Config, remote_address};
 use super::values::{self, Parsed, switch};
 use crate::auth::{Anonymous, Mechanism};
@@ -9,6 +11,8 @@ use crate::runtime::{KAFKA_PORT, Listening, Options};
 pub const SECTION: &str = "listeners.";
 const LISTENERS_MAX: usize = 8;
 const NAME_BYTES_MAX: usize = 32;
+/// A listener's address until it is given one.
+const NOWHERE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::BROADCAST), 0);
 
 type Setter = fn(&mut Listening, &str) -> Parsed<()>;
 
@@ -45,7 +49,7 @@ pub fn set(config: &mut Config, key: &str, text: &str) -> Option<Parsed<()>> {
         None if all.len() >= LISTENERS_MAX => {
             Err(format!("a node has at most {LISTENERS_MAX} listeners"))
         }
-        None => set(all.push_mut(Listening::new(name)), text),
+        None => set(all.push_mut(Listening { address: NOWHERE, ..Listening::new(name) }), text),
     })
 }
 
@@ -87,7 +91,17 @@ pub fn check(options: &Options) -> Result<(), String> {
         let wants_certificates = it.client_certificates != ClientCertificates::None;
         let twin =
             all[..place].iter().find(|other| other.address == it.address && it.address.port() != 0);
-        return Err(if let Some(twin) = twin {
+        return Err(if it.address == NOWHERE {
+            format!("{listen} is missing; give the listener an address, or check its name")
+        } else if it.door().anonymous == Anonymous::Nothing
+            && it.mechanisms.is_empty()
+            && !wants_certificates
+        {
+            format!(
+                "nobody could log in at {listen}; give {} or {certificates}",
+                it.key("mechanisms")
+            )
+        } else if let Some(twin) = twin {
             format!(
                 "{listen} and {} are both {}; give each a port of its own",
                 twin.key("listen"),

@@ -276,7 +276,8 @@ mod tests {
         assert_eq!(options.admin_password.unwrap(), " 1234567");
         let error = |file: &str| load_from(file.as_bytes(), &[], &[]).err().unwrap();
         assert!(error("listeners.a.lisen = 1").ends_with("did you mean listeners.a.listen?"));
-        assert!(error("listeners.a.tls = false").contains("a port of its own"));
+        assert!(error("listeners.a.tls = false").starts_with("listeners.a.listen is missing"));
+        assert!(error("listeners.a.listen = 'localhost'").contains("a port of its own"));
         assert!(error("kafka.tls = true").contains("pipit tls init"));
         assert!(error("tls.issuer = 'x'").contains("no listener uses it"));
         assert!(!error("auth.admin_password = 'hunter2'").contains("hunter2"));

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 /// The time since 1970. The standard library asks in 32 bits on 32-bit boards, which ends in 2038.
 /// Elsewhere it is used, since it asks through libc, where the tests can set the date.
+#[allow(clippy::disallowed_methods, reason = "only where time_t has 64 bits")]
 pub fn now() -> Duration {
     if cfg!(target_pointer_width = "64") {
         return std::time::UNIX_EPOCH.elapsed().unwrap_or_default();

@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::net::TcpStream;
 
-use futures_rustls::rustls::ServerConnection;
+use futures_rustls::rustls::{InvalidMessage, ServerConnection};
 use smol::Async;
 
 /// What TLS may hold of a client's bytes without room of its own.
@@ -50,6 +50,9 @@ impl Tls {
         let was_handshaking = self.connection.is_handshaking();
         let count = self.connection.read_tls(&mut socket.take(allowed as u64))?;
         let state = self.connection.process_new_packets().map_err(|error| {
+            if error == InvalidMessage::InvalidContentType.into() {
+                return invalid("it does not speak TLS, and this listener does".into());
+            }
             invalid(format!(
                 "TLS failed ({error}); check the client's security protocol and certificates"
             ))

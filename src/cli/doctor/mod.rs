@@ -297,7 +297,7 @@ impl Report {
                     self.fine("peers", format!("{address} answers, with the same secret"))
                 }
                 Reach::OtherSecret => {
-                    let advice = "give every node the same cluster.secret";
+                    let advice = "give every node the same cluster.secret; after `pipit cluster change-secret`, put the new one in these settings";
                     self.add(
                         "peers",
                         Level::Problem,
