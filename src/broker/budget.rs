@@ -43,8 +43,8 @@ pub struct Account {
     /// When it began to hold what it holds, and when it last got on with that.
     since: Duration,
     moved_at: Duration,
-    /// It has logged in, or needs no login and has made a request.
-    pub is_known: bool,
+    /// A checksum of its user, once it has logged in, or has made a request that needs no login.
+    user: Option<u32>,
     /// It has given back room that it had reserved.
     is_proven: bool,
     /// It waits for the node, through no fault of its own.
@@ -81,7 +81,8 @@ pub struct Budget {
     limits: Limits,
     pub now: Duration,
     accounts: BTreeMap<u64, Account>,
-    per_address: BTreeMap<IpAddr, usize>,
+    /// The connections from each address: in all, and of each user.
+    crowds: BTreeMap<(IpAddr, Option<u32>), usize>,
     connection_bytes: usize,
     /// For those that hold little, and for those that hold much.
     shares: [Share; 2],
@@ -118,17 +119,8 @@ impl Account {
 impl Budget {
     pub fn new(limits: Limits) -> Self {
         let [_, shares @ ..] = limits.shares().map(|limit| Share { limit, ..Share::default() });
-        let (now, accounts, per_address, review_at, wary_until) = Default::default();
-        Self {
-            limits,
-            now,
-            accounts,
-            per_address,
-            connection_bytes: 0,
-            shares,
-            review_at,
-            wary_until,
-        }
+        let (now, accounts, crowds, review_at, wary_until) = Default::default();
+        Self { limits, now, accounts, crowds, connection_bytes: 0, shares, review_at, wary_until }
     }
 
     pub fn account(&mut self, id: u64) -> Option<&mut Account> {
@@ -136,7 +128,22 @@ impl Budget {
     }
 
     fn crowd(&self, address: IpAddr) -> usize {
-        self.per_address.get(&address).copied().unwrap_or(0)
+        self.crowds.get(&(address, None)).copied().unwrap_or(0)
+    }
+
+    fn count(&mut self, crowd: (IpAddr, Option<u32>), change: isize) {
+        match self.crowds.get(&crowd).unwrap_or(&0).saturating_add_signed(change) {
+            0 => self.crowds.remove(&crowd),
+            count => self.crowds.insert(crowd, count),
+        };
+    }
+
+    pub fn set_user(&mut self, id: u64, name: &str) {
+        let user = Some(crc32c::crc32c(name.as_bytes()));
+        let Some(account) = self.account(id).filter(|it| it.user != user) else { return };
+        let (address, old) = (account.address, std::mem::replace(&mut account.user, user));
+        old.into_iter().for_each(|old| self.count((address, Some(old)), -1));
+        self.count((address, user), 1);
     }
 
     /// The setting that a new connection would go past, and one that can be closed to make way.
@@ -152,11 +159,11 @@ impl Budget {
         };
         let candidates = self.accounts.iter().filter_map(|(&id, it)| {
             let (is_stalled, others) = (it.is_stalled(self.now), self.crowd(it.address));
-            let may_go = !it.is_known || is_stalled || others > crowd + 1;
+            let may_go = it.user.is_none() || is_stalled || others > crowd + 1;
             (may_go
-                && (it.jobs == 0 || !it.is_known && !it.is_closed)
+                && (it.jobs == 0 || it.user.is_none() && !it.is_closed)
                 && (!is_crowded || it.address == address))
-                .then_some((others, is_stalled, !it.is_known, Reverse(it.moved_at), id))
+                .then_some((others, is_stalled, it.user.is_none(), Reverse(it.moved_at), id))
         });
         // A stranger takes the place of a known client only if no other stranger is left.
         let victim = candidates.max_by_key(|it| (it.1 || it.2, it.0, it.1, it.3));
@@ -164,7 +171,7 @@ impl Budget {
     }
 
     pub fn open(&mut self, id: u64, address: IpAddr, has_tls: bool) {
-        let (held, is_known, is_proven, is_held_back, jobs, is_closed) = Default::default();
+        let (held, user, is_proven, is_held_back, jobs, is_closed) = Default::default();
         let (since, moved_at) = (self.now, self.now);
         let account = Account {
             address,
@@ -172,14 +179,14 @@ impl Budget {
             held,
             since,
             moved_at,
-            is_known,
+            user,
             is_proven,
             is_held_back,
             jobs,
             is_closed,
         };
         self.accounts.insert(id, account);
-        *self.per_address.entry(address).or_default() += 1;
+        self.count((address, None), 1);
         self.connection_bytes += CONNECTION_BYTES[usize::from(has_tls)];
     }
 
@@ -195,12 +202,12 @@ impl Budget {
             return;
         }
         self.set(id, Use::Work, 0);
-        let Some(Account { address, has_tls, .. }) = self.accounts.remove(&id) else { return };
-        self.connection_bytes -= CONNECTION_BYTES[usize::from(has_tls)];
-        match self.crowd(address) {
-            ..=1 => self.per_address.remove(&address),
-            crowd => self.per_address.insert(address, crowd - 1),
+        let Some(Account { address, has_tls, user, .. }) = self.accounts.remove(&id) else {
+            return;
         };
+        self.connection_bytes -= CONNECTION_BYTES[usize::from(has_tls)];
+        self.count((address, None), -1);
+        user.into_iter().for_each(|user| self.count((address, Some(user)), -1));
     }
 
     pub fn count_job(&mut self, id: u64, begins: bool) {
@@ -331,8 +338,9 @@ impl Budget {
         self.has_waiters().then_some(self.review_at)
     }
 
-    fn suspicion(&self, id: u64) -> Option<(usize, bool)> {
-        self.accounts.get(&id).map(|it| (self.crowd(it.address), !it.is_proven))
+    fn suspicion(&self, id: u64) -> Option<impl Ord> {
+        let it = self.accounts.get(&id)?;
+        Some((self.crowd(it.address), self.crowds.get(&(it.address, it.user)), !it.is_proven))
     }
 
     /// The place of the next of these connections, which are in the order of their coming.
@@ -476,6 +484,14 @@ mod tests {
     }
 
     #[test]
+    fn a_user_passes_a_flood_from_its_own_address() {
+        let mut budget = budget(&[1; 40]);
+        (0..40).for_each(|id| budget.set_user(id, if id == 20 { "ann" } else { "bo" }));
+        (0..40).for_each(|id| _ = budget.reserve(id, Use::Reply, 6 * MIB));
+        assert_eq!(after(&mut budget, 1), [[2, 20], [0, 1]]);
+    }
+
+    #[test]
     fn nobody_is_closed_who_gets_on_or_waits_for_the_node_or_is_in_nobodys_way() {
         let mut budget = budget(&[1, 2, 3]);
         assert!(budget.reserve(0, Use::Inbox, 6 * MIB) && budget.reserve(1, Use::Inbox, 6 * MIB));
@@ -514,9 +530,9 @@ mod tests {
         let mut budget = budget(&[[2].as_slice(), &[1; 99]].concat());
         let victim =
             |budget: &Budget, host| budget.obstacle([192, 0, 2, host].into(), false).unwrap().1;
-        (1..100).for_each(|id| budget.account(id).unwrap().is_known = true);
+        (1..100).for_each(|id| budget.set_user(id, "ann"));
         assert_eq!(victim(&budget, 3), Some(0));
-        budget.account(0).unwrap().is_known = true;
+        budget.set_user(0, "ann");
         assert!(victim(&budget, 3).is_some_and(|id| id > 0));
         assert_eq!(victim(&budget, 1), None);
     }

@@ -115,7 +115,7 @@ impl Connections {
     }
 
     pub fn make_known(&mut self, id: u64) {
-        self.budget.account(id).into_iter().for_each(|account| account.is_known = true);
+        self.open.get(&id).into_iter().for_each(|it| self.budget.set_user(id, it.session.user()));
     }
 
     pub fn strays(&mut self, id: u64) -> Option<&mut Strays> {
