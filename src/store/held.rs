@@ -145,3 +145,28 @@ impl Log {
         pieces
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::segment::{FileId, Segment};
+    use super::*;
+    use crate::wire::ids::TopicId;
+
+    #[test]
+    fn a_stand_in_for_lost_offsets_keeps_to_the_size_asked_for_unless_it_comes_first() {
+        let (file, state) = (FileId { serial: 1, base: 0 }, State::Lost);
+        let lost =
+            Segment { file, base: 0, end: 9, from: 0, to: 0, max_timestamp: 0, arrived: 0, state };
+        let mut log = Log::default();
+        (log.layout.segments, log.layout.end) = (vec![lost], 9);
+        let counts = [(0, true), (batch::HEADER_BYTES - 1, false), (batch::HEADER_BYTES, false)]
+            .map(|(max_bytes, at_least_one)| {
+                let wanted = Wanted { at_least_one, ..Wanted::range(0, 9, max_bytes) };
+                match log.find(LogId { topic: TopicId([1; 16]), partition: 0 }, wanted) {
+                    Found::Memory(pieces) => pieces.len(),
+                    _ => panic!("a stand-in is made in memory"),
+                }
+            });
+        assert_eq!(counts, [1, 0, 1]);
+    }
+}

@@ -17,8 +17,9 @@ TARGET_DIR = CACHE / "target-install"
 
 
 def install_and_run_main_job(source, lines, tmp_path):
-    """A debug build whose dependencies are kept: what could go wrong here is a missing file, which no profile changes."""
+    """The quickest build, with its dependencies kept: what could go wrong here is a missing file, which no profile changes."""
     install = ["cargo", "install", "--quiet", "--debug", "--locked", "--root", tmp_path, "--target-dir", TARGET_DIR, *source]
+    install += [f"--config=profile.dev.package.pipit-broker.{setting}" for setting in ("opt-level=0", "debug=false")]
     with TARGET_DIR.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         # Packaged files all bear one old date, so cargo would take an earlier build of the broker for a current one.
