@@ -27,8 +27,6 @@ def pipits(binary: Binary, count: int, auto_create: bool, tls: Path | None, data
     settings = {"topics.default_partitions": _PARTITIONS, "topics.auto_create": str(auto_create).lower()}
     settings |= security.pipit_settings(tls) if tls else {}
     listeners = security.PIPIT_LISTENERS if tls else {}
-    # Woken by a ClientHello, it must not take the client's core: librdkafka misreports a handshake that fails within its first call.
-    binary = ["chrt", "--batch", "0", *binary] if tls else binary
     if count == 1:
         with running_node(binary, logs, settings, data, listeners) as node:
             yield [node]

@@ -71,6 +71,9 @@ def _jobs(protocol: str, auto_create: bool) -> Iterator[Job]:
         name = f"{protocol}/{names[0]}"
         # Tests that share a number take turns, or 0045's hundred topics hold up its others.
         command = [str(PROGRAM), "-E", "-L", *([] if number in _IN_FULL else ["-Q"]), *(["-p1"] if names[1:] else [])]
+        if number == "0097":
+            # librdkafka misreports a bad certificate if it loses its core as it sends its hello, and finds the answer on its return.
+            command = ["chrt", "--fifo", "1", *command]
         env = {
             "TESTS": number,
             "TEST_CONSUMER_GROUP_PROTOCOL": protocol,
