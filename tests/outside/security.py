@@ -52,9 +52,12 @@ def pipit_settings(tls: Path) -> dict[str, object]:
 
 
 def kafka_settings(tls: Path) -> dict[str, str]:
+    protocols = {"plaintext": "PLAINTEXT", "controller": "SSL", **KAFKA_LISTENERS}
     return {
         **WITH_ACLS,
-        "super.users": "",
+        # ANONYMOUS must go by the ACLs, and only super users are heard before those are loaded. So controllers show a certificate.
+        "super.users": "User:CN=broker",
+        "listener.security.protocol.map": ",".join(f"{name.upper()}:{protocol}" for name, protocol in protocols.items()),
         "allow.everyone.if.no.acl.found": "true",
         **sasl_settings("sasl", []),
         "connections.max.reauth.ms": str(_SESSION_MS),
