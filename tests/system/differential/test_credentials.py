@@ -15,6 +15,8 @@ def deletion(login, mechanism=1):
 
 @pytest.mark.api("AlterUserScramCredentials")
 def test_alter_credentials(both):
+    # Kafka can lose a credential that is set by the request that deletes its mechanism's last one.
+    enrol(both, new_login("bystander"))
     login, other = new_login(), new_login()
     longer, changed = replace(login, mechanism="SCRAM-SHA-512"), replace(login, password="another")
     good = credential(login)

@@ -135,4 +135,3 @@ def test_with_just_enough_rights_and_with_one_less(both, api, version, form):
     assert not error_codes(answer) & REFUSALS
     assert answer not in refused
     scene.clear()
-    both.settle()
