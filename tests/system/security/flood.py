@@ -6,7 +6,7 @@ import ssl
 import struct
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,12 @@ from rig.wire import PRODUCE, request, sized
 
 _HEADER_BYTES = 61
 _CHECKED_FROM = 21
-_COMPRESSORS = {1: cramjam.gzip.compress, 2: cramjam.snappy.compress_raw, 3: cramjam.lz4.compress, 4: cramjam.zstd.compress}
+_COMPRESSORS: dict[int, Callable[[bytes], cramjam.Buffer]] = {
+    1: cramjam.gzip.compress,
+    2: cramjam.snappy.compress_raw,
+    3: cramjam.lz4.compress,
+    4: cramjam.zstd.compress,
+}
 
 
 @dataclass(frozen=True)
