@@ -15,6 +15,11 @@ use crate::wire::kafka::{ReplyTo, Response};
 /// librdkafka sends one request for each partition, and has no useful limit of its own.
 const IN_FLIGHT_MAX: usize = 256;
 
+/// What a reply takes besides its bytes: its place in a queue, and the least that is allocated.
+pub const REPLY_BYTES: usize = 192;
+/// A queue that has grown past this gives its room back once it is empty.
+pub const KEPT_PLACES: usize = 8;
+
 pub enum ClientOutput {
     /// A whole frame, with its length. `client_sent` must hear when it has left.
     Reply(u64, Buffer),
@@ -139,10 +144,13 @@ impl Connections {
     /// Gives a request its place, or notes that the connection wants to hear when there is one.
     pub fn admit(&mut self, id: u64, correlation_id: i32, version: i16) -> Option<ReplyTo> {
         let connection = self.open.get_mut(&id)?;
-        connection.is_waiting = !connection.is_ready();
-        if let Some(account) =
-            self.budget.account(id).filter(|_| connection.slots.len() >= IN_FLIGHT_MAX)
-        {
+        // With only produces in flight it waits for the card, and the next answer lets it try again.
+        let is_full = connection.slots.len() >= IN_FLIGHT_MAX
+            || connection.blocker.is_none()
+                && !connection.slots.is_empty()
+                && self.budget.is_overdrawn(id);
+        connection.is_waiting = is_full || !connection.is_ready();
+        if let Some(account) = self.budget.account(id).filter(|_| is_full) {
             account.is_held_back = true;
         }
         (!connection.is_waiting).then(|| {
@@ -214,12 +222,14 @@ impl Connections {
         self.reply_frame(to, to.frame(response));
     }
 
-    pub fn reply_frame(&mut self, to: ReplyTo, frame: Vec<u8>) {
+    pub fn reply_frame(&mut self, to: ReplyTo, mut frame: Vec<u8>) {
+        frame.shrink_to(frame.len() + REPLY_BYTES);
         self.reply_buffer(to, self.pool.adopt(frame));
     }
 
     pub fn reply_buffer(&mut self, to: ReplyTo, frame: Buffer) {
-        let (id, bytes) = (to.connection, frame.len());
+        let (id, bytes) =
+            (to.connection, if frame.is_empty() { 0 } else { REPLY_BYTES + frame.len() });
         self.set_work(to, 0);
         if self.repeatable == Some(to) && !self.budget.reserve(id, Use::Reply, bytes) {
             self.repeatable = None;
@@ -240,6 +250,9 @@ impl Connections {
             if !frame.is_empty() {
                 self.outputs.push(ClientOutput::Reply(to.connection, frame));
             }
+        }
+        if connection.slots.is_empty() {
+            connection.slots.shrink_to(KEPT_PLACES);
         }
         self.release(to);
     }

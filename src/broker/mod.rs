@@ -42,7 +42,7 @@ mod users;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use connections::ClientOutput;
+pub use connections::{ClientOutput, KEPT_PLACES};
 pub use jobs::{Finished, Job};
 pub use limits::{Limits, MEMORY_BYTES_MIN};
 

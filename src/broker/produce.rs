@@ -12,6 +12,7 @@ use super::access::find_allowed;
 use super::admissions::Entrant;
 use super::checking::{Checking, Failure, Part, check};
 use super::commit_waits::Writer;
+use super::connections::REPLY_BYTES;
 use super::jobs::Task;
 use super::{Broker, Offer, milliseconds};
 use crate::auth::{Resource, Rights};
@@ -276,7 +277,7 @@ impl Broker {
             _ if waits == 0 => self.connections.reply_frame(to, self.produce_frame(to, response)),
             _ => {
                 let (frame, failures) = (self.produce_frame(to, response), BTreeMap::new());
-                self.connections.set_work(to, frame.capacity());
+                self.connections.set_work(to, frame.capacity() + REPLY_BYTES);
                 self.produces.waiting.insert(to, Waiting { frame, waits, failures });
                 self.connections.release(to);
             }

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::budget::{Use, Verdict};
+use super::connections::REPLY_BYTES;
 use super::{Broker, CLIENT_LOG, Offer, configs, manage};
 use crate::auth::Session;
 use crate::group::Groups;
@@ -82,12 +83,16 @@ impl Broker {
         }
     }
 
-    /// Makes the room for the bytes that are being received this large, if it can. With `waits`,
+    /// Makes the room for the bytes that are being received this large, if it can. If it `is_needed`,
     /// a `false` is followed by [`ClientOutput::Resume`](super::ClientOutput::Resume) when it can.
-    pub fn size_inbox(&mut self, connection: u64, bytes: usize, waits: bool) -> bool {
+    pub fn size_inbox(&mut self, connection: u64, bytes: usize, is_needed: bool) -> bool {
         let budget = &mut self.connections.budget;
-        let reserve = if waits { super::Budget::reserve } else { super::Budget::try_reserve };
-        let has_room = reserve(budget, connection, Use::Inbox, bytes);
+        let has_room = match is_needed {
+            true => budget.reserve(connection, Use::Inbox, bytes),
+            false => {
+                budget.has_room_to_spare() && budget.try_reserve(connection, Use::Inbox, bytes)
+            }
+        };
         if has_room {
             budget.set(connection, Use::Inbox, bytes);
         }
@@ -99,9 +104,9 @@ impl Broker {
         self.connections.budget.moved(connection);
     }
 
-    /// Replies of this size have left. Says whether that calls for a poll.
-    pub fn client_sent(&mut self, connection: u64, bytes: usize) -> bool {
-        self.connections.budget.remove(connection, Use::Unsent, bytes);
+    /// This many replies, of this size in all, have left. Says whether that calls for a poll.
+    pub fn client_sent(&mut self, connection: u64, count: usize, bytes: usize) -> bool {
+        self.connections.budget.remove(connection, Use::Unsent, count * REPLY_BYTES + bytes);
         self.connections.budget.has_waiters()
     }
 
@@ -158,8 +163,8 @@ impl Broker {
                     return Ok(self.produce(to, &mut frame[start..])?);
                 }
             }
-            // A group has limits of its own on what its members make it hold.
-            ApiKey::JoinGroup | ApiKey::SyncGroup => {}
+            // Groups and logins have limits of their own on what they hold.
+            ApiKey::JoinGroup | ApiKey::SyncGroup | ApiKey::SaslAuthenticate => {}
             _ => self.connections.set_work(to, body.len().saturating_mul(WORK_PER_BYTE)),
         }
         self.connections.repeatable = only_asks(api).then_some(to);

@@ -16,7 +16,7 @@ use super::node::Node;
 use super::signal::Signal;
 use super::stream::{Stream, TLS_ROOM_BYTES};
 use super::tls::ClientCertificates;
-use crate::broker::{CLIENT_LOG, Offer};
+use crate::broker::{CLIENT_LOG, KEPT_PLACES, Offer};
 use crate::store::Buffer;
 
 /// A client that does not read its replies is not read from either.
@@ -33,8 +33,8 @@ pub struct Client {
     unsent: RefCell<VecDeque<Buffer>>,
     /// How much of the first unsent reply has gone.
     sent_bytes: Cell<usize>,
-    /// Of replies that have gone, but may still be in TLS's buffer.
-    unreported_bytes: Cell<usize>,
+    /// The number and the size of replies that have gone, but may still be in TLS's buffer.
+    unreported: Cell<(usize, usize)>,
     moved_bytes: Cell<usize>,
     pub resumed: Signal,
     pub closed: Signal,
@@ -93,7 +93,7 @@ impl Client {
             node.input(|broker| broker.client_connected(door, local, remote.ip().to_canonical()));
         Ok(id.map(|id| {
             limit_unsent(&socket);
-            let (unsent, sent_bytes, unreported_bytes, moved_bytes) = Default::default();
+            let (unsent, sent_bytes, unreported, moved_bytes) = Default::default();
             let [resumed, closed, to_send, drained] = Default::default();
             let stream = Stream::new(socket, tls);
             let client = Self {
@@ -101,7 +101,7 @@ impl Client {
                 stream,
                 unsent,
                 sent_bytes,
-                unreported_bytes,
+                unreported,
                 moved_bytes,
                 resumed,
                 closed,
@@ -184,11 +184,13 @@ impl Client {
         }
         let [least, best] = inbox.sizes();
         loop {
-            for (size, waits) in [(best, false), (least, true)] {
+            for (size, is_needed) in [(best, best == least), (least, true)] {
                 let is_large = size > SMALL_BYTES;
                 let for_tls = is_large && self.stream.has_tls() || self.stream.needs_room();
                 let bytes = usize::from(is_large) * size + usize::from(for_tls) * TLS_ROOM_BYTES;
-                if bytes == *room || node.input(|broker| broker.size_inbox(self.id, bytes, waits)) {
+                if bytes == *room && is_needed
+                    || node.input(|broker| broker.size_inbox(self.id, bytes, is_needed))
+                {
                     *room = bytes;
                     return Ok(size);
                 }
@@ -225,9 +227,14 @@ impl Client {
         }
     }
 
+    fn is_backed_up(&self) -> bool {
+        let unsent = self.unsent.borrow();
+        unsent.len() >= SLICES_PER_WRITE
+            || unsent.iter().map(|reply| reply.len()).sum::<usize>() > UNSENT_BYTES_MAX
+    }
+
     async fn offer(&self, node: &Node, frame: &mut [u8]) -> io::Result<()> {
-        while self.unsent.borrow().iter().map(|reply| reply.len()).sum::<usize>() > UNSENT_BYTES_MAX
-        {
+        while self.is_backed_up() {
             self.drained.wait().await;
         }
         while node.input(|broker| broker.offer_request(self.id, frame)).or_else(fault)?
@@ -260,8 +267,8 @@ impl Client {
         let mut unsent = self.unsent.borrow_mut();
         loop {
             self.stream.flush()?;
-            let gone = self.unreported_bytes.take();
-            if gone > 0 && node.tell(|broker| broker.client_sent(self.id, gone)) {
+            let (count, bytes) = self.unreported.take();
+            if count > 0 && node.tell(|broker| broker.client_sent(self.id, count, bytes)) {
                 node.has_input.notify();
             }
             let Some(first) = unsent.front() else { break };
@@ -276,10 +283,11 @@ impl Client {
             let mut sent = self.sent_bytes.get() + count;
             while let Some(reply) = unsent.pop_front_if(|reply| reply.len() <= sent) {
                 sent -= reply.len();
-                self.unreported_bytes.update(|bytes| bytes + reply.len());
+                self.unreported.update(|(count, bytes)| (count + 1, bytes + reply.len()));
             }
             self.sent_bytes.set(sent);
         }
+        unsent.shrink_to(KEPT_PLACES);
         self.drained.notify();
         Ok(())
     }

@@ -117,7 +117,7 @@ impl World {
         match output {
             ClientOutput::Reply(connection, frame) => {
                 self.note(&frame);
-                self.feed(node, |broker, _| broker.client_sent(connection, frame.len()));
+                self.feed(node, |broker, _| broker.client_sent(connection, 1, frame.len()));
                 if let Some(&(id, _)) = self.process(node).connections.get(&connection) {
                     self.sockets
                         .entry(id)
