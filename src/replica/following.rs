@@ -3,7 +3,7 @@
 
 use super::{Context, Replicas, Role};
 use crate::cluster::{EPOCH_LEAP, LinkId};
-use crate::store::{Leftovers, Summary, Ticket};
+use crate::store::{Leftovers, NEW_OFFSET_MAX, Summary, Ticket};
 use crate::wire::batch::batches;
 use crate::wire::ids::{LogId, NodeId};
 use crate::wire::peer::{Message, ReplicaMessage};
@@ -169,7 +169,7 @@ impl Replicas {
         offset: i64,
         last_epoch: i32,
     ) {
-        if !self.room.paused.contains_key(&log) && offset > 0 {
+        if !self.room.paused.contains_key(&log) && (1..=NEW_OFFSET_MAX).contains(&offset) {
             let leftovers = leftovers(&context.logs.open(log).summary, epoch);
             context.logs.restart(log, offset, last_epoch, leftovers);
         }

@@ -67,7 +67,7 @@ impl Checkpoint {
     /// `None` if the copy is torn or damaged.
     pub fn read(file: &mut (dyn File + 'static)) -> io::Result<Option<Self>> {
         let copy = read_body(file)?.and_then(|body| postcard::from_bytes::<Self>(&body).ok());
-        Ok(copy.map(|mut copy| {
+        Ok(copy.filter(Self::is_within_bounds).map(|mut copy| {
             copy.catalog.count_tails();
             copy
         }))

@@ -199,6 +199,9 @@ impl Journal {
                 (entry, rest) = postcard::take_from_bytes(rest).map_err(io::Error::other)?;
                 entries.push(entry);
             }
+            if !entries.iter().all(Entry::is_within_bounds) {
+                continue;
+            }
             let frame_bytes = (FRAME_HEADER_BYTES + body.len()).next_multiple_of(PAGE_BYTES);
             return Ok(Some((frame.position + frame_bytes as u64, entries)));
         }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::bounds::NEW_TIME_MIN;
 use super::buffer::Pool;
 use super::catalog::cut_tail;
 use super::compact::Order;
@@ -194,7 +195,7 @@ impl Logs {
     /// Adds batches that already carry their offsets and continue the log, and are `age_ms` old.
     pub fn append_placed(&mut self, log: LogId, batches: &[u8], age_ms: i64) -> Ticket {
         // Their age includes any time that this node was off, which must not be added again.
-        let earliest = self.dated.map_or(i64::MIN / 2, |(before, _)| before + 1);
+        let earliest = self.dated.map_or(NEW_TIME_MIN, |(before, _)| before + 1);
         let arrived = self.age.saturating_sub(age_ms.max(0)).max(earliest);
         self.push(log, self.pool.copy(batches).freeze(), arrived)
     }

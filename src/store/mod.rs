@@ -8,6 +8,7 @@
 //! leaders or topic names. `docs/storage.md` has the formats and the fault model.
 
 mod aside;
+mod bounds;
 mod buffer;
 mod catalog;
 mod checkpoint;
@@ -39,6 +40,7 @@ mod transactions;
 mod writer;
 
 pub use aside::place_of;
+pub use bounds::NEW_OFFSET_MAX;
 pub use buffer::{Buffer, Pool};
 pub use catalog::cut_tail;
 pub use compact::Order;

@@ -10,6 +10,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::aside::Aside;
+use super::bounds::NEW_OFFSET_MAX;
 use super::catalog::{Catalog, Entry, LogState};
 use super::disk::{Disk, Open, if_present};
 use super::segment::{self, FileId, LOGS_FOLDER, Segment, State};
@@ -71,7 +72,8 @@ fn may_follow(state: &LogState, end: i64, batch: &BatchFacts) -> bool {
     let is_known = batch.base_offset < summary.end
         && summary.epochs.at(batch.base_offset) == batch.leader_epoch;
     let continues = end == 0 || is_known || batch.leader_epoch == summary.last_epoch();
-    batch.base_offset >= end && (!summary.shared || batch.base_offset == end && continues)
+    (end..=NEW_OFFSET_MAX).contains(&batch.base_offset)
+        && (!summary.shared || batch.base_offset == end && continues)
 }
 
 fn adopt_files(

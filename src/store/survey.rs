@@ -89,6 +89,8 @@ impl Survey {
             // It is the card that is in question.
             file.forget_cache();
         }
+        let guarded = guard.map_or(0, |it| u64::from(it.position) + it.bytes.len() as u64);
+        let length = file.size().map_or(u64::MAX, |length| length.max(guarded));
         let mut window = Vec::new();
         let mut scan = Scan::new(file, self.segment, guard, &mut window);
         scan.skips_unreadable = self.skips_unreadable;
@@ -98,6 +100,9 @@ impl Survey {
                 return Ok(false);
             }
             match self.searching {
+                Some(position) if u64::from(position) >= length => {
+                    self.end_run(self.segment.last(), State::Damaged)
+                }
                 Some(position) => self.search(&mut scan, position, epochs)?,
                 None => self.check(&mut scan, epochs, &mut visit)?,
             }
