@@ -73,7 +73,7 @@ impl Partition {
     /// Starts a new epoch, also if the leader stays the same.
     pub fn hand_to(&mut self, leader: Option<NodeId>) {
         self.leader = leader;
-        self.leader_epoch += 1;
+        self.leader_epoch = self.leader_epoch.saturating_add(1);
         if let Some(leader) = leader {
             self.add_to_sync(leader);
         }

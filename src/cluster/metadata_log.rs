@@ -39,9 +39,15 @@ pub fn membership(image: &Image) -> ConfState {
     ConfState::from((stores(true), stores(false)))
 }
 
+fn check_counters(counters: &[u64]) -> postcard::Result<()> {
+    let are_possible = counters.iter().all(|&counter| counter < raft_wire::COUNTER_MAX);
+    are_possible.then_some(()).ok_or(postcard::Error::DeserializeBadEncoding)
+}
+
 impl MetadataLog {
     pub fn from_snapshot(snapshot: &Snapshot) -> postcard::Result<Self> {
         let Snapshot { index, term, .. } = *snapshot;
+        check_counters(&[index, term])?;
         Ok(Self {
             image: postcard::from_bytes(&snapshot.image)?,
             applied: index,
@@ -59,6 +65,7 @@ impl MetadataLog {
             log.entries.push_back(entry);
         }
         log.vote = notes::read(notes, notes::VOTE)?.unwrap_or(log.vote);
+        check_counters(&[log.vote.term])?;
         log.vote.commit = log.vote.commit.clamp(log.applied, log.last());
         while log.applied < log.vote.commit {
             log.apply_next(&mut Touched::default())?;

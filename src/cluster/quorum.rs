@@ -57,6 +57,8 @@ impl Quorum {
             pre_vote: true,
             ..raft::Config::default()
         };
+        // The library panics on an id of 0 before it checks the rest.
+        config.validate()?;
         let mut node = RawNode::new(&config, log, &slog::Logger::root(slog::Discard, slog::o!()))?;
         if membership(&node.store().image).voters == [store.0] {
             node.campaign()?;

@@ -20,7 +20,7 @@ const KINDS: [(RaftKind, MessageType); 10] = [
     (RaftKind::TakeOver, MessageType::MsgTimeoutNow),
 ];
 /// Far beyond any real term or index, and far from overflowing.
-const COUNTER_MAX: u64 = 1 << 60;
+pub const COUNTER_MAX: u64 = 1 << 60;
 
 /// Our changes travel as an entry's context: the library reads the data of a membership entry.
 pub fn entry_in(entry: RaftEntry, index: u64) -> Entry {
@@ -113,6 +113,7 @@ pub fn message_in(message: RaftMessage, from: u64, to: u64, last_index: u64) -> 
         let image: Image = postcard::from_bytes(&snapshot.image).ok()?;
         if !image.members.values().any(|member| member.is_voter)
             || !(1..COUNTER_MAX).contains(&snapshot.index)
+            || snapshot.term >= COUNTER_MAX
         {
             return None;
         }

@@ -41,3 +41,15 @@ fn a_follower_does_not_restart_at_an_offset_that_it_could_not_store() {
     };
     assert_eq!([1 << 40, i64::MAX].map(ends_after_restart), [true, false]);
 }
+
+#[test]
+fn stored_metadata_with_impossible_numbers_is_refused() {
+    let seeds = (files::TARGET.seeds)();
+    // The identity starts with the store's id, and the other two with an index or a term.
+    for (key, number) in [(0_u64, 0_u64), (1, u64::MAX), (2, u64::MAX)] {
+        let start = [&[files::USED, folder::NOTE][..], &key.to_le_bytes()].concat();
+        let note = seeds.iter().find_map(|seed| seed.strip_prefix(&start[..])).unwrap();
+        let (_, rest) = postcard::take_from_bytes::<u64>(note).unwrap();
+        assert!(!files::TARGET.check(&[&start[..], &encode(&number), rest].concat()));
+    }
+}

@@ -21,7 +21,7 @@ use super::session::{RESTART, Session, WAIT};
 pub const TARGET: Target = Target { name: "files", seeds, run, memory_bytes: 96 << 20 };
 
 const EMPTY: u8 = 0;
-const USED: u8 = 1;
+pub const USED: u8 = 1;
 
 /// With groups, transactions, and a segment that is long enough to have an index.
 static USED_CARD: LazyLock<Card> = LazyLock::new(|| {
