@@ -199,6 +199,16 @@ impl Connections {
         connection.slots.get_mut(to.slot.checked_sub(connection.first_slot)?.try_into().ok()?)
     }
 
+    /// Takes the request back if there is no room for it to be worked on. That is waited for as a
+    /// reply's is, since it ends with the reply.
+    pub fn reserve_work(&mut self, to: ReplyTo, bytes: usize) -> bool {
+        let has_room = self.budget.reserve(to.connection, Use::Reply, bytes);
+        if !has_room {
+            self.take_back(to);
+        }
+        has_room
+    }
+
     /// Counts what a request holds from now until it is answered.
     pub fn set_work(&mut self, to: ReplyTo, bytes: usize) {
         if let Some(slot) = self.slot(to) {

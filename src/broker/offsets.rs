@@ -10,8 +10,6 @@ use crate::wire::kafka::list_offsets::*;
 use crate::wire::kafka::*;
 
 const FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
-/// What a lookup holds for each partition.
-const PART_BYTES: usize = 128;
 
 /// A ListOffsets request. It searches one partition at a time, by timestamp where it must.
 pub struct Lookup {
@@ -58,7 +56,6 @@ impl Broker {
     }
 
     fn look_up(&mut self, mut lookup: Lookup, mut outcome: Option<Result<Step, ErrorCode>>) {
-        let names_bytes: usize = lookup.topics.iter().map(|(name, _)| name.len()).sum();
         while let Some((log, asked)) = lookup.asked.get(lookup.answers.len()) {
             let mut answer = ListOffsetsPartitionResponse {
                 partition_index: asked.partition_index,
@@ -76,10 +73,7 @@ impl Broker {
                     // A batch in memory may leave the log's tail while the search waits with it.
                     let pinned =
                         if let Task::Search { batch, .. } = &task { batch.len() } else { 0 };
-                    self.connections.set_work(
-                        lookup.to,
-                        pinned + lookup.asked.len() * PART_BYTES + names_bytes,
-                    );
+                    self.connections.set_work(lookup.to, pinned);
                     self.start(task);
                     self.lookups.insert(lookup.to, lookup);
                     return;

@@ -16,6 +16,8 @@ use crate::wire::peer::Request;
 const LOGIN_BYTES_MAX: usize = 16 << 10;
 /// What a request may come to while it waits, for each of its bytes.
 const WORK_PER_BYTE: usize = 16;
+/// One up to this size is counted with its connection, so that no heartbeat waits for room.
+const TRIFLING_BYTES: usize = 256;
 
 /// Whether a request changes nothing, so that it can be served later if there is no room for its reply.
 fn only_asks(api: ApiKey) -> bool {
@@ -165,7 +167,9 @@ impl Broker {
             }
             // Groups and logins have limits of their own on what they hold.
             ApiKey::JoinGroup | ApiKey::SyncGroup | ApiKey::SaslAuthenticate => {}
-            _ => self.connections.set_work(to, body.len().saturating_mul(WORK_PER_BYTE)),
+            _ if body.len() <= TRIFLING_BYTES => {}
+            _ if self.connections.reserve_work(to, body.len().saturating_mul(WORK_PER_BYTE)) => {}
+            _ => return Ok(Offer::Wait),
         }
         self.connections.repeatable = only_asks(api).then_some(to);
         let offer = self.handle(to, &header, body);

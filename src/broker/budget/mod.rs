@@ -39,8 +39,7 @@ pub struct Account {
     address: IpAddr,
     has_tls: bool,
     held: [usize; 4],
-    /// When it began to hold what it holds, and when it last got on with that.
-    since: Duration,
+    /// When it last got on with what it holds.
     moved_at: Duration,
     /// A checksum of its user, once it has logged in, or has made a request that needs no login.
     user: Option<u32>,
@@ -61,9 +60,9 @@ struct Share {
     used: usize,
     /// Of that, for `Use::Work`.
     at_work: usize,
-    /// The first is next, once `is_chosen`.
+    /// The first is next, once it has been chosen.
     waiting: VecDeque<(u64, Use, usize)>,
-    is_chosen: bool,
+    chosen_at: Option<Duration>,
     turns: Turns,
 }
 
@@ -127,13 +126,11 @@ impl Budget {
 
     pub fn open(&mut self, id: u64, address: IpAddr, has_tls: bool) {
         let (held, user, is_proven, is_held_back, jobs, is_closed, waits) = Default::default();
-        let (since, moved_at) = (self.now, self.now);
         let account = Account {
             address,
             has_tls,
             held,
-            since,
-            moved_at,
+            moved_at: self.now,
             user,
             is_proven,
             is_held_back,
@@ -169,7 +166,7 @@ impl Budget {
     pub fn count_job(&mut self, id: u64, begins: bool) {
         let Some(account) = self.accounts.get_mut(&id) else { return };
         account.jobs = account.jobs.saturating_add_signed(if begins { 1 } else { -1 });
-        (account.since, account.moved_at) = (self.now, self.now);
+        account.moved_at = self.now;
         if account.is_closed {
             self.close(id);
         }
@@ -185,7 +182,7 @@ impl Budget {
         let Some(account) = self.accounts.get_mut(&id) else { return };
         let was_held_back = std::mem::take(&mut account.is_held_back);
         if was_held_back || account.held[Use::Unsent as usize] == 0 {
-            (account.since, account.moved_at) = (self.now, self.now);
+            account.moved_at = self.now;
         }
     }
 
@@ -202,7 +199,7 @@ impl Budget {
         account.is_proven |=
             old > FREE_BYTES && bytes == 0 && matches!(usage, Use::Inbox | Use::Unsent);
         if before <= FREE_BYTES && after > FREE_BYTES {
-            (account.since, account.moved_at) = (self.now, self.now);
+            account.moved_at = self.now;
         }
         if let Some(share) = share_of(before).map(|index| &mut self.shares[index]) {
             (share.used, share.at_work) = (share.used - before, share.at_work - work_before);
@@ -269,7 +266,8 @@ impl Budget {
             && let Some((index, _)) = self.fit(id, usage, bytes)
         {
             self.shares[index].waiting.push_back((id, usage, bytes));
-            self.shares[index].is_chosen &= !(index == LITTLE && self.is_growing(id, usage));
+            let goes_first = index == LITTLE && self.is_growing(id, usage);
+            self.shares[index].chosen_at.take_if(|_| goes_first);
             self.accounts.entry(id).and_modify(|it| it.waits += 1);
         }
         false
@@ -279,7 +277,7 @@ impl Budget {
         for share in &mut self.shares {
             if let Some(place) = share.waiting.iter().position(|it| (it.0, it.1) == (id, usage)) {
                 share.waiting.remove(place);
-                share.is_chosen &= place > 0;
+                share.chosen_at.take_if(|_| place == 0);
                 self.accounts.entry(id).and_modify(|it| it.waits -= 1);
             }
         }

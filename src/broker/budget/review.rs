@@ -13,7 +13,9 @@ const WAITER_BYTES: usize = 256 << 10;
 /// How long a transfer may stand still while others wait for its room.
 const STALL: Duration = Duration::from_secs(1);
 /// The same for a request that is being worked on, such as a long poll.
-pub const LONG_STALL: Duration = Duration::from_secs(10);
+const LONG_STALL: Duration = Duration::from_secs(10);
+/// How long whoever is next waits for an address that holds most of the room.
+pub const PATIENCE: Duration = Duration::from_secs(3);
 const REVIEW_EVERY: Duration = Duration::from_millis(50);
 
 /// Alternates between whoever has waited longest, so that nobody starves, and whoever looks least
@@ -138,7 +140,7 @@ impl Budget {
 
     fn review_share(&mut self, index: usize) -> Option<Verdict> {
         self.shares[index].waiting.front()?;
-        if !std::mem::replace(&mut self.shares[index].is_chosen, true) {
+        if self.shares[index].chosen_at.is_none() {
             let mut turns = std::mem::take(&mut self.shares[index].turns);
             let waiting = self.shares[index].waiting.iter();
             let growing =
@@ -148,7 +150,7 @@ impl Budget {
             let share = &mut self.shares[index];
             let chosen = share.waiting.remove(place)?;
             share.waiting.push_front(chosen);
-            share.turns = turns;
+            (share.turns, share.chosen_at) = (turns, Some(self.now));
         }
         let &(id, usage, bytes) = self.shares[index].waiting.front()?;
         let short = match self.fit(id, usage, bytes) {
@@ -156,9 +158,7 @@ impl Budget {
             _ => {
                 self.stop_waiting(id, usage);
                 self.set(id, usage, bytes.max(self.held(id, usage)));
-                self.accounts
-                    .entry(id)
-                    .and_modify(|it| (it.since, it.moved_at) = (self.now, self.now));
+                self.moved(id);
                 return Some(Verdict::Granted(id, usage));
             }
         };
@@ -167,14 +167,19 @@ impl Budget {
         Some(Verdict::Evict(idler))
     }
 
-    /// One that has stalled; or one that is slow, of an address that has most of the share.
+    /// One that has stalled; or any of an address that has most of the share, and has been waited for.
     fn idler(&self, index: usize, waiter: u64) -> Option<u64> {
         let mut by_address = self.by_address(index);
         by_address.remove(&self.accounts.get(&waiter)?.address);
+        let is_overdue = self.shares.iter().any(|share| {
+            share.waiting.front().is_some_and(|it| it.0 == waiter)
+                && share.chosen_at.is_some_and(|at| self.now >= at + PATIENCE)
+        });
         let hogs = |it: &Account| {
             by_address.get(&it.address).is_some_and(|&held| held > self.shares[index].limit / 2)
-                && self.now >= it.since + LONG_STALL
-                && !it.is_excused()
+                && is_overdue
+                && !it.is_held_back
+                && !it.is_closed
         };
         let idlers = self.holders(index).filter(|&(id, it)| {
             id != waiter && (it.is_stalled(self.now, self.is_wary()) || hogs(it))

@@ -1,5 +1,4 @@
-
-use super::review::LONG_STALL;
+use super::review::PATIENCE;
 use super::*;
 
 const MIB: usize = 1 << 20;
@@ -85,7 +84,8 @@ fn nobody_is_closed_who_gets_on_or_waits_for_the_node_or_is_in_nobodys_way() {
 fn an_address_cannot_keep_the_room_by_trickling() {
     let mut budget = budget(&[1, 1, 2]);
     (0..3).for_each(|id| _ = budget.reserve(id, Use::Inbox, 6 * MIB));
-    budget.now = LONG_STALL;
+    assert_eq!(after(&mut budget, 0), NOBODY);
+    budget.now = PATIENCE;
     (0..2).for_each(|id| budget.moved(id));
     assert_eq!(after(&mut budget, 0), [[2], [0]]);
 }
