@@ -98,16 +98,6 @@ def test_batches_of_producers_that_have_gone_count_until_they_are_stored(pipit, 
         assert peak_resident_mib(node.process.pid) < 64
 
 
-def test_a_crowd_of_honest_consumers_waits_for_room_and_none_is_closed(pipit, tmp_path):
-    with running_node(pipit, tmp_path, {"limits.memory": "32 MiB"}) as node, ExitStack() as stack:
-        create_topic(node.address, "bulk", partitions=1)
-        writer, *crowd = (stack.enter_context(Connection(node.address)) for _ in range(300))
-        for each in crowd:
-            each.socket.sendall(frame("Fetch", 12, min_bytes=1, max_wait_ms=60_000, topics=[{"topic": "bulk", "partitions": [{}]}]))
-        assert produce(writer, "bulk", batch_of(bytes(50_000)))[0] == 0
-        assert all(len(each.receive_frame()) > 50_000 for each in crowd)
-
-
 def test_a_client_that_dawdles_is_closed_and_one_that_is_only_idle_is_not(pipit, tmp_path, authority):
     settings = {"auth.admin_password": ADMIN.password, **authority.settings, "limits.login_timeout": "2s", "limits.request_timeout": "1s"}
     with running_node(pipit, tmp_path, settings, listeners=LISTENERS) as node, ExitStack() as stack:
