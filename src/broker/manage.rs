@@ -81,7 +81,7 @@ impl Broker {
         match self.cluster.link_keys().last() {
             None => invalid_request("this node has no cluster.secret, and stands alone"),
             Some(_) if !is_private => invalid_request(
-                "the new secret would cross the network in the clear; run this on the gateway itself, or over TLS",
+                "the new secret has crossed the network in the clear; take another, on the gateway itself or over TLS",
             ),
             Some(&current) => Ok(peer::Request::ChangeSecret { current, next, only_asking }),
         }

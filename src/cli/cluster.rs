@@ -143,9 +143,6 @@ fn change_secret(
     };
     let change =
         |only_asking| Question::ChangeSecret { key: LinkKey::from_secret(&secret), only_asking };
-    // The broker says whether the connection is private, and must do so before the key has crossed it.
-    let key = LinkKey::from_secret(&super::serve::new_secret()?);
-    cluster.ask::<Plan>(&Question::ChangeSecret { key, only_asking: true })?;
     let Plan { mut notes, .. } = cluster.ask(&change(true))?;
     let is_needed = !notes.is_empty();
     if is_needed && !consent.yes {

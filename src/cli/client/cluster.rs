@@ -136,7 +136,7 @@ impl Cluster {
         self.connections.get_mut(address).expect("a request was sent to this address")
     }
 
-    fn any_broker(&mut self) -> Result<Address, Setback> {
+    pub(super) fn any_broker(&mut self) -> Result<Address, Setback> {
         let mut first_setback = None;
         for _ in 0..self.contacts.len() {
             let address = self.contacts[0].clone();

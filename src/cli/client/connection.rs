@@ -177,6 +177,15 @@ impl Connection {
         self.is_idle && self.stream.is_silent().unwrap_or(false)
     }
 
+    pub(super) fn check_private(&self) -> Result<(), Setback> {
+        match self.stream.is_private() {
+            true => Ok(()),
+            false => Err(self.address.refusal(
+                "the secret would cross the network in the clear; run this on that gateway, or over TLS",
+            )),
+        }
+    }
+
     fn version(&self, api: ApiKey) -> Result<i16, Setback> {
         self.versions.get(&api).copied().ok_or_else(|| {
             Setback::Final(Failure::failed(format!(

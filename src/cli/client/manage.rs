@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 
 use super::Cluster;
-use super::connection::Address;
+use super::connection::{Address, REPLY_TIMEOUT};
 use super::retry::{Patience, Setback};
 use crate::cli::Failure;
 use crate::cli::table::harmless;
@@ -18,8 +18,13 @@ pub(super) const ELECTION: Duration = Duration::from_secs(4);
 
 impl Cluster {
     pub fn try_asking<T: DeserializeOwned>(&mut self, question: &Question) -> Result<T, Setback> {
+        let address = self.any_broker()?;
+        let connection = self.in_use(&address);
+        if matches!(question, Question::ChangeSecret { .. }) {
+            connection.check_private()?;
+        }
         let question = &serde_json::to_vec(question).unwrap_or_default();
-        let response = self.ask_any(&ManageRequest { question })?;
+        let response = connection.call(&ManageRequest { question }, REPLY_TIMEOUT)?;
         let failed = |message: &str| Setback::Final(Failure::failed(message));
         let message = response.error_message.unwrap_or_default();
         match response.error_code {

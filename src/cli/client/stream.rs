@@ -32,6 +32,13 @@ impl Stream {
         Ok(Self { socket, tls: Some(tls) })
     }
 
+    /// Whether nobody on the network can read it.
+    pub fn is_private(&self) -> bool {
+        let ends = self.socket.peer_addr().ok().zip(self.socket.local_addr().ok());
+        self.tls.is_some()
+            || ends.is_some_and(|(far, near)| far.ip().is_loopback() || far.ip() == near.ip())
+    }
+
     /// Whether nothing has arrived, not even the end.
     pub fn is_silent(&self) -> io::Result<bool> {
         self.socket.set_nonblocking(true)?;

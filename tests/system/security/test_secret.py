@@ -2,10 +2,12 @@
 
 import json
 import socket
+import subprocess
 import threading
 from contextlib import suppress
 
-from rig.pipit import new_secret
+from rig.network import private_network
+from rig.pipit import Node, clean_env, new_secret
 from rig.site import change, cluster_command, kill_together, start_together, status, wait_for_status
 from rig.topics import create_topic, metadata
 from rig.waiting import PATIENCE_SECONDS, wait_for
@@ -99,3 +101,16 @@ def test_peer_traffic_shows_no_name_and_a_replay_of_it_changes_nothing(secure_si
     assert len(answer) < 600 < len(heard[1])
     wait_for("the log to say so", lambda: "without this cluster's secret" in founder.log.read_text())
     assert set(status(founder).members) == {founder.node_id}
+
+
+def test_a_new_secret_is_not_sent_across_the_network_in_the_clear(pipit, tmp_path):
+    with private_network() as network:
+        gateway = network.add_host()
+        node = Node([*gateway.prefix, *pipit], tmp_path, secret=new_secret(pipit), host=gateway.address)
+        with node.killed_at_exit():
+            node.start()
+            command = [*network.clients.prefix, *pipit, "cluster", "change-secret", "--yes", "-b", node.address]
+            refused = subprocess.run(command, capture_output=True, text=True, env=clean_env(), timeout=PATIENCE_SECONDS, check=False)
+            assert (refused.returncode, refused.stdout) == (1, "")
+            assert "would cross the network in the clear" in refused.stderr
+            assert "the new secret: " in change(node, "change-secret")
