@@ -10,6 +10,8 @@ pub mod broker;
 #[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]
+pub mod client;
+#[doc(hidden)]
 pub mod cluster;
 #[doc(hidden)]
 pub mod config;

@@ -6,7 +6,6 @@ mod cluster;
 mod config;
 mod consume;
 mod doctor;
-mod failure;
 mod inspect;
 mod lines;
 mod options;
@@ -22,7 +21,8 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-pub use failure::{Exit, Failure};
+
+use crate::client::{Exit, Failure};
 
 /// A Kafka-compatible broker for small gateways
 #[derive(Parser)]

@@ -6,11 +6,13 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use futures_rustls::rustls::ClientConfig;
 
-use super::client::{Access, Address, Login, Mechanism};
 use super::{Failure, password};
-use crate::runtime::tls;
+use crate::auth::Mechanism;
+use crate::client::{Access, Address, Login, Terms};
+use crate::runtime::{Dialler, tls};
 
 const LOGGING_IN: &str = "Logging in";
 const DEFAULT_PORT: u16 = 9092;
@@ -44,7 +46,7 @@ pub struct Credentials {
     #[arg(long, env = "PIPIT_PASSWORD_FILE", value_name = "FILE", global = true, help_heading = LOGGING_IN)]
     login_password_file: Option<OsString>,
     /// [default: the first SCRAM that works]
-    #[arg(long, env = "PIPIT_MECHANISM", ignore_case = true, global = true, help_heading = LOGGING_IN)]
+    #[arg(long, env = "PIPIT_MECHANISM", value_parser = mechanisms(), ignore_case = true, global = true, help_heading = LOGGING_IN)]
     mechanism: Option<Mechanism>,
     /// Use TLS, and trust this CA's certificate
     #[arg(long, env = "PIPIT_CA", value_name = "FILE", global = true, help_heading = LOGGING_IN)]
@@ -70,7 +72,7 @@ impl Credentials {
             }
             None => None,
         };
-        Ok(Access { tls, login: self.login()? })
+        Ok(access(tls, self.login()?))
     }
 
     pub fn has_certificate(&self) -> bool {
@@ -78,7 +80,8 @@ impl Credentials {
     }
 
     pub fn tls_trusting(&self, ca: &Path) -> Result<Arc<ClientConfig>, Failure> {
-        tls::client_config(ca, path(&self.certificate), path(&self.key)).map_err(Failure::usage)
+        tls::client_config(&Terms::FLAGS, ca, path(&self.certificate), path(&self.key))
+            .map_err(Failure::usage)
     }
 
     pub fn login(&self) -> Result<Option<Login>, Failure> {
@@ -92,6 +95,16 @@ impl Credentials {
         let mechanism = self.mechanism.map_or_else(OnceLock::new, OnceLock::from);
         Ok(Some(Login { user, password, mechanism }))
     }
+}
+
+pub fn access(tls: Option<Arc<ClientConfig>>, login: Option<Login>) -> Access {
+    let (has_tls, network) = (tls.is_some(), Arc::new(Dialler::new(tls)));
+    Access { network, has_tls, login, terms: &Terms::FLAGS, timeout: None, newest_versions: &[] }
+}
+
+fn mechanisms() -> impl TypedValueParser<Value = Mechanism> {
+    PossibleValuesParser::new(Mechanism::ALL.map(Mechanism::name))
+        .map(|name| Mechanism::named(&name).unwrap_or(Mechanism::Plain))
 }
 
 fn address(text: &str) -> Result<Address, String> {

@@ -1,16 +1,6 @@
-//! Showing names that others have chosen.
+//! Tables, also of names that others have chosen.
 
-/// With whatever a terminal would obey or hide written as an escape.
-pub fn harmless(text: &str) -> String {
-    let mut shown = String::new();
-    for character in text.chars() {
-        match character {
-            ' '..='~' => shown.push(character),
-            _ => shown.extend(character.escape_debug()),
-        }
-    }
-    shown
-}
+use crate::client::harmless;
 
 pub fn table(heading: &[&str], rows: &mut dyn Iterator<Item = Vec<String>>) -> Vec<String> {
     let heading = heading.iter().map(|&cell| cell.to_owned()).collect();

@@ -5,6 +5,7 @@
 
 mod clients;
 pub mod date;
+mod dialling;
 mod files;
 mod inbox;
 mod listening;
@@ -26,6 +27,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_signal::{Signal as OsSignal, Signals};
+pub use dialling::Dialler;
 pub use files::Folder;
 pub use options::{KAFKA_PORT, Listening, Options};
 use ring::rand::SecureRandom;

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use super::cluster::{Cluster, Topic};
-use super::connection::{Address, REPLY_TIMEOUT};
-use super::retry::{Patience, Setback, worse};
+use super::Cluster;
+use super::retry::Patience;
 use crate::cli::{Failure, say};
+use crate::client::{Address, REPLY_TIMEOUT, Setback, Topic, worse};
 use crate::wire::batch::{Batch, Unframed, batches};
 use crate::wire::kafka::{
     ErrorCode, FetchPartition, FetchPartitionResponse, FetchRequest, FetchTopic,

@@ -5,12 +5,10 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 
 use super::Cluster;
-use super::connection::{Address, REPLY_TIMEOUT};
-use super::retry::{Patience, Setback};
+use super::retry::Patience;
 use crate::cli::Failure;
-use crate::cli::table::harmless;
-use crate::wire::kafka::{ErrorCode, ManageRequest, MetadataRequest};
-use crate::wire::lean::Gather;
+use crate::client::{REPLY_TIMEOUT, Setback, harmless};
+use crate::wire::kafka::{ErrorCode, ManageRequest};
 use crate::wire::manage::Question;
 
 /// Long enough for a node to find a controller, or to be sure that there is none.
@@ -49,14 +47,6 @@ impl Cluster {
     }
 
     pub fn meet_the_rest(&mut self) -> Result<(), Failure> {
-        let request = MetadataRequest { topics: Some(Vec::new()), ..Default::default() };
-        let response = self.ask_any(&request).map_err(Setback::into_failure)?;
-        let brokers = response
-            .brokers
-            .iter()
-            .map(|it| (it.node_id, Address::advertised(it.host, it.port)))
-            .gather();
-        self.learn(brokers);
-        Ok(())
+        self.look_up(&[], false).map(drop).map_err(Setback::into_failure)
     }
 }

@@ -6,12 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
+use super::Cluster;
 use super::assignor::{self, Subscriber};
-use super::cluster::{Cluster, Topic};
-use super::connection::{Address, REPLY_TIMEOUT};
 use super::consumer::Positions;
-use super::retry::Setback;
 use crate::cli::{Failure, say};
+use crate::client::{Address, REPLY_TIMEOUT, Setback, Topic};
 use crate::wire::kafka::{
     CONSUMER_PROTOCOL_TYPE, ConsumerAssignment, ConsumerSubscription, ErrorCode,
     FindCoordinatorRequest, HeartbeatRequest, JoinGroupRequest, JoinGroupRequestProtocol,
@@ -226,7 +225,7 @@ impl Member {
     ) -> Result<BTreeMap<String, i32>, Setback> {
         let mut counts = BTreeMap::new();
         for name in subscribers.iter().flat_map(|it| &it.topics).gather::<BTreeSet<_>>() {
-            match self.coordinator.cluster.look_up(name, false)? {
+            match self.coordinator.cluster.look_up(&[name], false)?.remove(0) {
                 Ok(topic) => _ = counts.insert(name.clone(), topic.partition_count()),
                 Err(code) if *name == self.topic => {
                     return Err(Setback::refused(format_args!("find topic {name:?}"), code, None));

@@ -6,11 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use super::cluster::{Cluster, Topic};
-use super::connection::{Address, REPLY_TIMEOUT};
-use super::partitioner::partition_for_key;
-use super::retry::{Setback, worse};
+use super::Cluster;
 use crate::cli::Failure;
+use crate::client::{Address, REPLY_TIMEOUT, Setback, Topic, partition_for_key, worse};
 use crate::wire::compression::Compression;
 use crate::wire::kafka::{
     ApiVersionsRequest, ErrorCode, InitProducerIdRequest, PartitionProduceData, ProduceRequest,

@@ -1,9 +1,10 @@
 //! Changing passwords and ACLs, through Kafka's own requests.
 
 use super::Cluster;
-use super::retry::{Patience, Setback};
+use super::retry::Patience;
 use crate::auth::scram;
 use crate::cli::Failure;
+use crate::client::Setback;
 use crate::runtime::random;
 use crate::wire::access::{Acl, Hash};
 use crate::wire::kafka::{

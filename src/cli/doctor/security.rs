@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 
 use super::{Level, Report};
 use crate::auth::Anonymous;
-use crate::cli::client::{Access, Address, Cluster, Login};
+use crate::cli::client::Cluster;
 use crate::cli::options::Credentials;
+use crate::cli::options::access;
 use crate::cli::{Failure, counted, settings};
+use crate::client::{Address, Login};
 use crate::config::Files;
 use crate::runtime::tls::{ClientCertificates, ServerTls};
 use crate::runtime::{self, Listening, Options};
@@ -93,15 +95,15 @@ pub fn connect(
     listener: &Listening,
     credentials: &Credentials,
 ) -> Result<Cluster, Failure> {
-    let mut access = Access::default();
+    let (mut tls, mut login) = (None, None);
     let own = options.tls.issuer.as_ref().or(options.tls.certificate.as_ref());
     if let Some(own) = own.filter(|_| listener.has_tls) {
-        access.tls = Some(credentials.tls_trusting(own)?);
+        tls = Some(credentials.tls_trusting(own)?);
     }
     let is_certified =
         credentials.has_certificate() && listener.client_certificates != ClientCertificates::None;
     if !is_open(listener) && !is_certified {
-        access.login = credentials.login()?.or_else(|| {
+        login = credentials.login()?.or_else(|| {
             let password = options.admin_password.clone()?.into();
             Some(Login {
                 user: options.admin_name.clone(),
@@ -112,5 +114,5 @@ pub fn connect(
     }
     let ip = Some(listener.address.ip()).filter(|ip| !ip.is_unspecified());
     let host = ip.unwrap_or(Ipv4Addr::LOCALHOST.into()).to_string();
-    Cluster::connect_with(vec![Address { host, port: listener.address.port() }], access)
+    Cluster::connect_with(vec![Address { host, port: listener.address.port() }], access(tls, login))
 }

@@ -1,4 +1,4 @@
-//! TLS between clients and brokers: the listeners' side, the command line's side, and a site's CA.
+//! TLS between clients and brokers: the listeners' side, the client's side, and a site's CA.
 //!
 //! There are no revocation lists and no resumed sessions.
 
@@ -24,6 +24,7 @@ pub use server::{ClientCertificates, ServerTls, TlsFiles};
 
 use self::files::PemFile;
 use self::trust::Trust;
+use crate::client::Terms;
 use crate::wire::x509::{self, Certificate, Usage};
 
 /// The ciphers, with the fastest on this CPU first.
@@ -78,25 +79,27 @@ pub fn principal(connection: &ServerConnection) -> Option<String> {
     x509::rfc2253(Certificate::parse(chain.first()?)?.subject)
 }
 
-/// For the command line, whose flags the errors name.
 pub fn client_config(
+    terms: &Terms,
     ca: &Path,
     certificate: Option<&Path>,
     key: Option<&Path>,
 ) -> Result<Arc<ClientConfig>, String> {
-    let trust = Trust::new(&PemFile::read("--ca", ca), Usage::Server)?;
+    let trust = Trust::new(&PemFile::read(terms.ca, ca), Usage::Server)?;
     let builder = ClientConfig::builder_with_details(provider(), date())
         .with_safe_default_protocol_versions()
         .map_err(cannot_set_up)?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(trust));
-    let key = key.map(|path| PemFile::read("--key", path));
+    let key = key.map(|path| PemFile::read(terms.key, path));
     let mut config = match certificate {
         Some(path) => {
-            let identity = PemFile::read("--certificate", path).identity(key.as_ref())?;
+            let identity = PemFile::read(terms.certificate, path).identity(key.as_ref())?;
             builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
         }
-        None if key.is_some() => return Err("--key needs --certificate; give both".to_owned()),
+        None if key.is_some() => {
+            return Err(format!("{} needs {}; give both", terms.key, terms.certificate));
+        }
         None => builder.with_no_client_auth(),
     };
     config.resumption = Resumption::disabled();

@@ -60,7 +60,7 @@ impl Site {
 
     fn client(&self, identity: Option<String>) -> Arc<ClientConfig> {
         let path = identity.map(|text| self.write("client.pem", text));
-        client_config(&self.path("ca.pem"), path.as_deref(), None).unwrap()
+        client_config(&Terms::FLAGS, &self.path("ca.pem"), path.as_deref(), None).unwrap()
     }
 
     fn reaches(&self, server: &ServerTls, name: &str) -> bool {

@@ -1,4 +1,4 @@
-//! How a command fails: one message for the user, and an exit code for scripts.
+//! How a client or a command fails: one message for the user, and an exit code for scripts.
 
 use std::fmt;
 

@@ -1,40 +1,13 @@
 //! Logging in with SASL.
 
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::connection::{Connection, REPLY_TIMEOUT};
-use super::retry::Setback;
+use super::{Connection, Failure, REPLY_TIMEOUT, Setback, Terms, harmless};
+use crate::auth::Mechanism;
 use crate::auth::scram::Attempt;
-use crate::cli::Failure;
-use crate::cli::table::harmless;
-use crate::runtime::random;
 use crate::wire::access::Hash;
 use crate::wire::kafka::{ErrorCode, SaslAuthenticateRequest, SaslHandshakeRequest};
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Mechanism {
-    #[value(name = "SCRAM-SHA-512")]
-    Scram512,
-    #[value(name = "SCRAM-SHA-256")]
-    Scram256,
-    #[value(name = "PLAIN")]
-    Plain,
-}
-
-impl Mechanism {
-    fn hash(self) -> Option<Hash> {
-        match self {
-            Self::Scram512 => Some(Hash::Sha512),
-            Self::Scram256 => Some(Hash::Sha256),
-            Self::Plain => None,
-        }
-    }
-
-    fn name(self) -> &'static str {
-        self.hash().map_or("PLAIN", Hash::name)
-    }
-}
 
 pub struct Login {
     pub user: String,
@@ -60,10 +33,10 @@ impl From<Setback> for Refusal {
 impl Login {
     /// Gives the time at which to do it again. PLAIN shows the password to whatever answers, so it
     /// is used only on request.
-    pub(super) fn log_in(&self, connection: &mut Connection) -> Result<Option<Instant>, Setback> {
+    pub(super) fn log_in(&self, connection: &mut Connection) -> Result<Option<Duration>, Setback> {
         let mechanisms = match self.mechanism.get() {
             Some(known) => std::slice::from_ref(known),
-            None => &[Mechanism::Scram512, Mechanism::Scram256],
+            None => &[Mechanism::Scram(Hash::Sha512), Mechanism::Scram(Hash::Sha256)],
         };
         let mut offered = None;
         let mut is_password_wrong = false;
@@ -72,7 +45,7 @@ impl Login {
                 // A broker hangs up after a refusal.
                 connection.redial()?;
             }
-            let started = Instant::now();
+            let started = connection.access.network.now();
             match self.try_with(mechanism, connection) {
                 Ok(lifetime) => {
                     let _ = self.mechanism.set(mechanism);
@@ -83,9 +56,12 @@ impl Login {
                 Err(Refusal::Other(setback)) => return Err(setback),
             }
         }
+        let Terms { login, mechanism, .. } = connection.access.terms;
         let cause = match offered.filter(|_| !is_password_wrong) {
-            Some(others) if others.is_empty() => "it takes no passwords; leave out --login".into(),
-            Some(others) => format!("it offers only {others}; choose one with --mechanism"),
+            Some(others) if others.is_empty() => {
+                format!("it takes no passwords; leave out {login}")
+            }
+            Some(others) => format!("it offers only {others}; choose one with {mechanism}"),
             None => "the name or the password is wrong; check both".to_owned(),
         };
         Err(self.failed(connection, &cause))
@@ -111,11 +87,12 @@ impl Login {
             }
             code => return Err(Setback::refused("log in", code, None).into()),
         }
-        let Some(hash) = mechanism.hash() else {
+        let Mechanism::Scram(hash) = mechanism else {
             let message = [b"\0", self.user.as_bytes(), b"\0", &self.password].concat();
             return exchange(connection, &message).map(|(_, lifetime)| lifetime);
         };
-        let nonce: [u8; 24] = random().map_err(|cause| self.failed(connection, &cause))?;
+        let nonce = connection.access.network.nonce();
+        let nonce = nonce.map_err(|cause| self.failed(connection, &cause))?;
         let (attempt, opening) = Attempt::new(hash, &self.user, &nonce);
         let (challenge, _) = exchange(connection, &opening)?;
         if let Some((proof, expected)) = attempt.prove(&challenge, &self.password) {
