@@ -26,4 +26,6 @@ pub mod store;
 #[doc(hidden)]
 pub mod txn;
 #[doc(hidden)]
+pub mod uplink;
+#[doc(hidden)]
 pub mod wire;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Broker;
 use super::markers::Sender;
 use crate::group::WriteId;
+use crate::txn::Asker;
 use crate::wire::ids::LogId;
 use crate::wire::kafka::{ErrorCode, ReplyTo};
 
@@ -16,6 +17,8 @@ pub enum Writer {
     Producer(ReplyTo, u32),
     /// With the producer id, and whether it commits.
     Marker(Sender, i64, bool),
+    /// Of dead letters.
+    Forwarder(Asker),
 }
 
 /// Bounded by the connections' requests in flight, and by the coordinators' own limits.
@@ -74,6 +77,9 @@ impl Broker {
     fn end_wait(&mut self, log: LogId, writer: Writer, result: Result<(), ErrorCode>) {
         match writer {
             Writer::Producer(to, place) => self.produce_settled(to, place, log, result),
+            Writer::Forwarder(asker) => {
+                self.answer_chore(asker, result.map(|()| Default::default()))
+            }
             Writer::Coordinator(id) => self.coordinator_write_settled(log, id, result),
             Writer::Marker(sender, producer_id, commits) => {
                 self.marker_settled(log, (sender, producer_id, commits), result)

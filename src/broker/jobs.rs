@@ -4,6 +4,7 @@
 use super::checking::Checking;
 use super::fetch::Fetch;
 use super::lanes::Lane;
+use super::uplink_source::Reading;
 use crate::auth::Password;
 use crate::replica::Recipient;
 use crate::store::{Chunk, Disk, Pool, Read, ReadError, Wanted};
@@ -28,6 +29,7 @@ pub(super) enum Reader {
     Replica(Recipient),
     Fetch(ReplyTo),
     Coordinator,
+    Uplink(Reading),
 }
 
 pub(super) enum Task {
@@ -62,7 +64,9 @@ impl Task {
     /// The client that it is for.
     pub fn connection(&self) -> Option<u64> {
         let to = match self {
-            Self::Read(Reader::Replica(_) | Reader::Coordinator, _) => return None,
+            Self::Read(Reader::Replica(_) | Reader::Coordinator | Reader::Uplink(_), _) => {
+                return None;
+            }
             Self::Read(Reader::Fetch(to), _) | Self::Look(to, _) => to,
             Self::Try(to, _) | Self::Search { to, .. } => to,
             Self::Check(checking) => &checking.to,

@@ -1,15 +1,14 @@
-//! The broker's side of `pipit cluster` and `pipit user`.
+//! The broker's side of `pipit cluster`, `pipit user` and `pipit uplink`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Broker;
-use super::metadata::show_id;
 use super::topics::{invalid_request, verdict};
 use crate::auth::Resource;
 use crate::cluster::Standing;
 use crate::wire::access::{Operation, UserEdit};
-use crate::wire::ids::NodeId;
+use crate::wire::ids::{NodeId, show_id};
 use crate::wire::kafka::{ApiKey, ErrorCode, ManageRequest, ManageResponse, ReplyTo};
 use crate::wire::lean::Gather;
 use crate::wire::manage::{NodeStatus, Order, Plan, Question, Status};
@@ -27,6 +26,7 @@ impl Broker {
         let question = question.and_then(|question| serde_json::from_slice(question).ok());
         let item = match question.map(|question| self.check_question(to, question)) {
             Some(Ok(Question::Status)) => return self.answer_in_json(to, &self.status(to)),
+            Some(Ok(Question::Uplink)) => return self.report_uplink(to),
             Some(Ok(Question::Users)) => return self.answer_in_json(to, &self.list_users()),
             Some(Ok(Question::Change { order: Order::Recover, only_asking })) => {
                 let outcome = self.cluster.recover(self.clock.now, only_asking, &mut self.logs);
@@ -51,7 +51,7 @@ impl Broker {
     fn check_question(&self, to: ReplyTo, question: Question) -> Result<Question, Refusal> {
         let rights = self.rights(to);
         match question {
-            Question::Status | Question::Users => {
+            Question::Status | Question::Users | Question::Uplink => {
                 rights.require(Operation::Describe, Resource::Cluster)?
             }
             Question::Change { .. } | Question::DeleteUser { .. } | Question::SetAdmin { .. } => {
@@ -87,8 +87,11 @@ impl Broker {
         }
     }
 
-    fn answer_in_json(&mut self, to: ReplyTo, value: &impl serde::Serialize) {
-        let answer = &serde_json::to_vec(value).unwrap_or_default();
+    pub(super) fn answer_in_json(&mut self, to: ReplyTo, value: &impl serde::Serialize) {
+        self.answer_with_json(to, &serde_json::to_vec(value).unwrap_or_default());
+    }
+
+    pub(super) fn answer_with_json(&mut self, to: ReplyTo, answer: &[u8]) {
         self.connections.reply(to, &ManageResponse { answer, ..Default::default() });
     }
 

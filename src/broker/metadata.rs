@@ -11,7 +11,7 @@ use crate::auth::{Resource, Rights};
 use crate::cluster::{Image, Partition, Topic, check_name};
 use crate::group;
 use crate::wire::access::Operation;
-use crate::wire::ids::{LogId, NodeId, TopicId};
+use crate::wire::ids::{LogId, NodeId, TopicId, show_id};
 use crate::wire::kafka::*;
 use crate::wire::lean::Gather;
 use crate::wire::peer::{self, Outcome};
@@ -23,13 +23,6 @@ const AUTO_CREATE_MAX: usize = 64;
 const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
 const BROKER_ENDPOINTS: i8 = 1;
 const CONTROLLER_ENDPOINTS: i8 = 2;
-
-/// As Kafka shows ids: URL-safe base 64 without padding.
-pub fn show_id(id: [u8; 16]) -> String {
-    const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
-    let id = u128::from_be_bytes(id);
-    (0..22).map(|digit| char::from(DIGITS[(id << (6 * digit) >> 122) as usize])).collect()
-}
 
 pub fn ids(nodes: &[NodeId]) -> Vec<i32> {
     nodes.iter().map(|node| node.0).collect()
@@ -296,13 +289,4 @@ fn live_brokers(me: NodeId, image: &Image) -> impl Iterator<Item = i32> {
         .iter()
         .filter(move |&(&node, member)| !member.is_witness && (member.is_live || node == me))
         .map(|(node, _)| node.0)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn ids_are_shown_as_kafka_shows_them() {
-        assert_eq!(super::show_id(1_u128.to_be_bytes()), "AAAAAAAAAAAAAAAAAAAAAQ");
-        assert_eq!(super::show_id(*b"pipit on a board"), "cGlwaXQgb24gYSBib2FyZA");
-    }
 }

@@ -37,6 +37,8 @@ mod rules;
 mod sessions;
 mod strays;
 mod topics;
+mod uplink;
+mod uplink_source;
 mod users;
 
 use std::collections::BTreeMap;
@@ -84,6 +86,7 @@ pub struct BrokerSettings {
     pub groups: group::Settings,
     pub transactions: txn::Settings,
     pub replicas: replica::Settings,
+    pub uplink: crate::uplink::Settings,
 }
 
 pub struct Broker {
@@ -109,6 +112,7 @@ pub struct Broker {
     refusals: logins::Refusals,
     throttles: quotas::Throttles,
     lanes: lanes::Lanes,
+    uplink: uplink::Uplinking,
     jobs: Vec<Job>,
     trim_at: Option<Duration>,
     complain_at: Duration,
@@ -129,6 +133,8 @@ pub struct Outputs {
     pub jobs: Vec<Job>,
     pub links: Vec<LinkOutput>,
     pub clients: Vec<ClientOutput>,
+    /// The forwarder is to be woken.
+    pub stirs_uplink: bool,
     /// When to poll again if nothing else happens.
     pub deadline: Option<Duration>,
 }
@@ -163,6 +169,7 @@ impl Default for BrokerSettings {
             groups: group::Settings::default(),
             transactions: txn::Settings::default(),
             replicas: replica::Settings::default(),
+            uplink: Default::default(),
         }
     }
 }
@@ -198,6 +205,7 @@ impl Broker {
             transactions: Transactions::new(settings.transactions),
             replicas: Replicas::new(settings.replicas, &logs),
             connections: connections::Connections::new(pool, Budget::new(settings.limits)),
+            uplink: uplink::Uplinking::new(&settings.uplink),
             settings,
             clock,
             rng,
@@ -254,6 +262,7 @@ impl Broker {
 
     pub fn peer_frame(&mut self, link: LinkId, frame: &[u8]) {
         let (now, replicas, mut errands) = (self.clock.now, &mut self.replicas, Vec::new());
+        let mut of_uplink = Vec::new();
         self.cluster.frame_received(now, link, frame, &mut self.logs, |cluster, logs, message| {
             match message {
                 Message::Replica(message) => replicate(now, cluster, logs, |context| {
@@ -262,10 +271,12 @@ impl Broker {
                 Message::Transaction(message) if !cluster.links.is_outdated(link) => {
                     errands.push(message)
                 }
+                Message::Uplink(message) => of_uplink.push(message),
                 _ => {}
             }
         });
         errands.into_iter().for_each(|message| self.transaction_message(Some(link), message));
+        of_uplink.into_iter().for_each(|message| self.uplink_message(Some(link), message));
     }
 
     pub fn store_event(&mut self, event: Event) {
@@ -316,6 +327,7 @@ impl Broker {
         }
         match reader {
             Reader::Fetch(to) => self.fetch_read_done(to, read, result),
+            Reader::Uplink(reading) => self.uplink_read_done(reading, read, result),
             Reader::Coordinator => self.coordinator_read_done(read, result),
             Reader::Replica(recipient) => {
                 replicate(self.clock.now, &mut self.cluster, &mut self.logs, |context| {
@@ -335,11 +347,13 @@ impl Broker {
                 self.settle_waits(log);
                 self.review_coordination(log);
                 self.fetches.stir(log);
+                self.uplink.source.note_change(log);
             }
             self.expire_waits();
             self.poll_coordinators();
             self.look_for_hanging();
             self.poll_errands();
+            self.poll_uplink();
             self.poll_replicas();
             self.wants_poll |= !self.replicas.changed.is_empty();
         }
@@ -364,6 +378,7 @@ impl Broker {
             jobs: std::mem::take(&mut self.jobs),
             links: self.cluster.links.take_outputs(),
             clients: std::mem::take(&mut self.connections.outputs),
+            stirs_uplink: std::mem::take(&mut self.uplink.stirs),
             deadline: self.next_deadline(),
         }
     }
@@ -378,6 +393,9 @@ impl Broker {
         }
         if touched.everything || !touched.logs.is_empty() {
             self.groups.topics_changed();
+        }
+        if peers_changed || touched.everything || touched.uplink || !touched.logs.is_empty() {
+            self.uplink.stir();
         }
         if touched.acls {
             self.groups.rights_changed();
@@ -433,6 +451,7 @@ impl Broker {
             self.deletions.values().map(|deletion| deletion.deadline).min(),
             self.coordinated.values().filter_map(|load| load.retry_at).min(),
             self.trim_at,
+            self.uplink.next_deadline(),
             self.refusals.next_deadline(),
             self.throttles.next_deadline(),
             self.connections.budget.next_deadline(),

@@ -91,24 +91,33 @@ fn check(files: Result<Files, String>, is_for_here: bool, as_json: bool) -> Resu
     report.error.map_or(Ok(()), |error| Err(Failure::usage(error)))
 }
 
-/// Settings for another machine name files that need not be on this one.
 fn check_tls(options: &Options, is_for_here: bool) -> Result<(), String> {
-    if !options.listeners.iter().any(|it| it.has_tls) {
-        return Ok(());
+    let (TlsFiles { certificate, key, issuer, ca }, uplink) = (&options.tls, &options.uplink);
+    if options.listeners.iter().any(|it| it.has_tls)
+        && (is_for_here || are_here(&[certificate, key, issuer, ca]))
+    {
+        ServerTls::load(&options.tls, Vec::new())?;
     }
-    let TlsFiles { certificate, key, issuer, ca } = &options.tls;
+    let files = [&uplink.ca, &uplink.certificate, &uplink.key];
+    if is_for_here || uplink.has_tls_files() && are_here(&files) {
+        uplink.load_tls()?;
+    }
+    Ok(())
+}
+
+/// Settings for another machine name files that need not be on this one.
+fn are_here(paths: &[&Option<PathBuf>]) -> bool {
     let is_pem_text = |path: &Path| path.to_string_lossy().contains("-----");
-    let paths = [certificate, key, issuer, ca].into_iter().flatten();
-    let mut absent = paths.filter(|path| !is_for_here && !path.exists());
+    let mut absent = paths.iter().copied().flatten().filter(|path| !path.exists());
     match absent.next() {
         Some(path) if !is_pem_text(path) && !absent.any(|other| is_pem_text(other)) => {
             say(format_args!(
                 "warning: {} is not here, so the TLS files are not checked",
                 path.display()
             ));
-            Ok(())
+            false
         }
-        _ => ServerTls::load(&options.tls, Vec::new()).map(drop),
+        _ => true,
     }
 }
 

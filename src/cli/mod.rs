@@ -15,6 +15,7 @@ mod serve;
 mod settings;
 mod table;
 mod tls;
+mod uplink;
 mod user;
 
 use std::io::Write;
@@ -40,6 +41,7 @@ enum Command {
     Produce(produce::Args),
     Consume(consume::Args),
     Cluster(cluster::Args),
+    Uplink(uplink::Args),
     User(user::Args),
     Acl(acl::Args),
     Tls(tls::Args),
@@ -58,6 +60,7 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::run(&args),
         Command::Secret => serve::print_secret(),
         Command::Cluster(args) => cluster::run(args),
+        Command::Uplink(args) => uplink::run(args),
         Command::User(args) => user::run(args),
         Command::Acl(args) => acl::run(args),
         Command::Tls(args) => tls::run(args),

@@ -50,7 +50,8 @@ pub struct Brokers {
     bootstrap: Vec<Address>,
     access: Arc<Access>,
     known: Vec<(i32, Address)>,
-    connections: Vec<Connection>,
+    /// Each with its stripe, which tells several to one broker apart.
+    connections: Vec<(u8, Connection)>,
     /// This and the next are as of the last `look_up`.
     pub cluster_id: String,
     pub controller_id: i32,
@@ -69,30 +70,40 @@ impl Brokers {
         Self { contacts, known, ..Self::new(self.bootstrap.clone(), self.access.clone()) }
     }
 
-    fn place_of(&self, address: &Address) -> Option<usize> {
-        self.connections.iter().position(|it| it.address == *address)
+    fn place_of(&self, address: &Address, stripe: u8) -> Option<usize> {
+        self.connections.iter().position(|it| (it.0, &it.1.address) == (stripe, address))
     }
 
     /// A connection that is ready for a request.
     pub fn connection(&mut self, address: &Address) -> Result<&mut Connection, Setback> {
-        match self.place_of(address) {
-            Some(place) if self.connections[place].is_usable() => {
-                return Ok(&mut self.connections[place]);
+        self.stripe(address, 0)
+    }
+
+    pub fn stripe(&mut self, address: &Address, stripe: u8) -> Result<&mut Connection, Setback> {
+        match self.place_of(address, stripe) {
+            Some(place) if self.connections[place].1.is_usable() => {
+                return Ok(&mut self.connections[place].1);
             }
-            Some(place) => self.connections.swap_remove(place).abandon(),
+            Some(place) => self.connections.swap_remove(place).1.abandon(),
             None => {}
         }
-        Ok(self.connections.push_mut(Connection::open(address, &self.access)?))
+        Ok(&mut self.connections.push_mut((stripe, Connection::open(address, &self.access)?)).1)
     }
 
     /// The connection on which a request has just been sent.
     pub fn in_use(&mut self, address: &Address) -> &mut Connection {
-        let place = self.place_of(address).expect("a request was sent to this address");
-        &mut self.connections[place]
+        self.stripe_in_use(address, 0)
     }
 
-    pub fn hang_up(&mut self) {
-        self.connections.drain(..).for_each(Connection::abandon);
+    pub fn stripe_in_use(&mut self, address: &Address, stripe: u8) -> &mut Connection {
+        let place = self.place_of(address, stripe).expect("a request was sent to this address");
+        &mut self.connections[place].1
+    }
+
+    /// Closes those of this stripe and of all later ones.
+    pub fn hang_up(&mut self, first_stripe: u8) {
+        let closed = self.connections.extract_if(.., |it| it.0 >= first_stripe);
+        closed.for_each(|(_, connection)| connection.abandon());
     }
 
     pub fn any_broker(&mut self) -> Result<Address, Setback> {
@@ -162,7 +173,7 @@ impl Brokers {
                 self.contacts.push_back(address.clone());
             }
         }
-        self.connections.retain(|it| self.contacts.contains(&it.address));
+        self.connections.retain(|it| self.contacts.contains(&it.1.address));
         self.known = brokers;
     }
 

@@ -247,6 +247,7 @@ impl Controller {
             Request::ChangeSecret { current, next, only_asking } => {
                 return draft.attempt(*only_asking, |draft| draft.change_secret(*current, *next));
             }
+            Request::ChangeUplink(change) => draft.change_uplink(change),
             Request::DescribeQuorum => {
                 let members = draft.image.members.iter().map(|(&node, member)| {
                     let silent_ticks = self.sessions.get(&node).map_or(0, |it| it.silent_ticks);

@@ -14,6 +14,7 @@ use crate::wire::kafka::is_internal;
 use crate::wire::lean::Gather;
 use crate::wire::peer::{Boot, ClusterMark, Endpoints, Nodes};
 use crate::wire::secret::Keyring;
+use crate::wire::uplink::{Tracking, Uplink};
 
 /// Cheap to clone: the controller tries changes out on a copy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +26,7 @@ pub struct Image {
     pub access: Arc<Access>,
     /// `None` until the secret is first changed.
     pub keyring: Option<Keyring>,
+    pub uplink: Arc<Uplink>,
     topics: BTreeMap<TopicId, Arc<Topic>>,
     names: BTreeMap<Arc<str>, TopicId>,
 }
@@ -63,6 +65,8 @@ pub struct Topic {
     /// It took the default replication factor, and gains replicas as brokers join.
     pub follows_default_factor: bool,
     pub partitions: Vec<Partition>,
+    /// `None` until a forwarder has seen it.
+    pub tracking: Option<Arc<Tracking>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -101,6 +105,8 @@ pub enum Change {
     Partition(LogId, Partition),
     Access(Box<AccessChange>),
     Keyring(Box<Keyring>),
+    Uplink(Arc<Uplink>),
+    Tracking(TopicId, Arc<Tracking>),
 }
 
 /// What some changes touched.
@@ -112,6 +118,8 @@ pub struct Touched {
     pub deleted_topics: Vec<Arc<str>>,
     pub acls: bool,
     pub quotas: bool,
+    /// The forwarder changed, or which topics it takes.
+    pub uplink: bool,
 }
 
 const RETIRED_MAX: usize = 256;
@@ -119,8 +127,8 @@ const RETIRED_MAX: usize = 256;
 impl Image {
     pub fn new(mark: ClusterMark, node: NodeId, founder: Member) -> Self {
         let members = [(node, founder)].into_iter().gather();
-        let (retired, access, keyring, topics, names) = Default::default();
-        Self { mark, members, retired, access, keyring, topics, names }
+        let (retired, access, keyring, uplink, topics, names) = Default::default();
+        Self { mark, members, retired, access, keyring, uplink, topics, names }
     }
 
     pub fn topic(&self, id: TopicId) -> Option<&Topic> {
@@ -203,6 +211,17 @@ impl Image {
                 Arc::make_mut(&mut self.access).apply(*change);
             }
             Change::Keyring(keyring) => self.keyring = Some(*keyring),
+            Change::Uplink(uplink) => {
+                touched.uplink |= uplink.forwarder != self.uplink.forwarder;
+                self.uplink = uplink;
+            }
+            Change::Tracking(id, tracking) => {
+                if let Some(topic) = self.topics.get_mut(&id).map(Arc::make_mut) {
+                    touched.uplink |=
+                        topic.tracking.as_ref().is_none_or(|it| it.rank != tracking.rank);
+                    topic.tracking = Some(tracking);
+                }
+            }
             Change::Member(node, member) => {
                 touched.everything = true;
                 let store = member.as_ref().map(|member| member.store);

@@ -12,6 +12,11 @@ const MEMBERS_MAX: usize = 256;
 /// Two runs seldom draw the same, and the epochs last for a million starts.
 const RESTART_LEAP_MAX: u64 = 4096;
 
+/// A random number that every node gets alike.
+pub fn leap_of(boot: Boot) -> i32 {
+    (boot.id % RESTART_LEAP_MAX) as i32
+}
+
 impl Draft {
     /// Admits a store as a member that neither votes nor holds anything yet. Under the id of a
     /// member that is down, it takes that member's place.
@@ -128,8 +133,10 @@ impl Draft {
         }
         // A sole voter needs nobody's word, so an old image of it would use its epochs again.
         let is_sole_voter = old.is_voter && self.image.voters() == 1;
-        let leaps = restarted && is_sole_voter && endpoints.peer.port != 0;
-        let leap = if leaps { (boot.id % RESTART_LEAP_MAX) as i32 } else { 0 };
+        // Only a peer or the far side of an uplink could have seen those.
+        let leaps =
+            restarted && is_sole_voter && (endpoints.peer.port != 0 || self.image.has_uplink());
+        let leap = if leaps { leap_of(boot) } else { 0 };
         let endpoints = endpoints.clone();
         self.set_member(
             node,

@@ -29,6 +29,7 @@ mod session;
 mod setting_table;
 mod topic_settings;
 mod topics;
+mod uplink;
 mod voters;
 
 use std::collections::BTreeMap;
@@ -344,7 +345,9 @@ impl Cluster {
             };
             frame = rest;
             match message {
-                Message::Replica(_) | Message::Transaction(_) => pass_on(self, logs, message),
+                Message::Replica(_) | Message::Transaction(_) | Message::Uplink(_) => {
+                    pass_on(self, logs, message)
+                }
                 Message::Ping(progress) => {
                     self.links.pinged(link, progress);
                     self.remember(link, progress.commits);
@@ -405,7 +408,8 @@ impl Cluster {
             | Message::Welcome(_)
             | Message::Ping(_)
             | Message::Replica(_)
-            | Message::Transaction(_) => {}
+            | Message::Transaction(_)
+            | Message::Uplink(_) => {}
         }
     }
 

@@ -117,6 +117,9 @@ impl Draft {
         notes.push(format!(
             "node {node} leaves the cluster for good, and cannot return with its data folder"
         ));
+        notes.extend((image.uplink.forwarder == Some(node)).then(|| {
+            "it is the uplink's forwarder; unless another node has [uplink] in its settings, forwarding ends, and what is unsent expires like other records".to_owned()
+        }));
         let could_fail_over = image.voters_wanted() > 1;
         self.edit_member(node, |member| member.standing = Standing::Leaving);
         if could_fail_over && self.image.voters_wanted() == 1 {

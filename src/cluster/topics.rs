@@ -108,6 +108,7 @@ impl Draft {
             follows_default_factor: new.factor.is_none() && new.assignments.is_empty(),
             partitions: assignments.into_iter().map(partition).collect(),
             settings,
+            tracking: None,
         })
     }
 
@@ -284,6 +285,7 @@ impl Draft {
         }
         .map_err(|code| Refusal::new(code, "there is no such topic"))?;
         let done = described(id, topic);
+        self.note_unwatched_deletion(id);
         self.apply(Change::Topic(id, None));
         Ok(done)
     }

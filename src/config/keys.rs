@@ -9,6 +9,7 @@ use log::LevelFilter;
 
 use super::file::read_text;
 use super::host::{self, Host};
+use super::uplink;
 use super::values::{self, Parsed, count, size, switch};
 use crate::broker::{BrokerSettings, MEMORY_BYTES_MIN};
 use crate::runtime::{Listening, Options};
@@ -40,6 +41,7 @@ impl Default for Config {
             memory_bytes: None,
             secret: None,
             peer_listen: SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), PEER_PORT),
+            uplink: Default::default(),
             broker: BrokerSettings::default(),
             store: StoreSettings::default(),
         };
@@ -71,7 +73,7 @@ settings! {
     "tls.ca" => options.tls.ca = file;
     "auth.admin_name" => options.admin_name = user_name;
     "auth.admin_password" => options.admin_password = password;
-    "auth.admin_password_file" => options.admin_password = |path| password(text_in(Path::new(path))?.lines().next().unwrap_or_default());
+    "auth.admin_password_file" => options.admin_password = |path| password(&first_line_of(path)?);
     "auth.reauthenticate_after" => options.broker.auth.reauthenticate_after = |text| match text {
         "never" => Ok(None),
         _ => duration_within(text, "1s", "36500 days").map(Some).map_err(|expected| format!("{expected}, or never")),
@@ -103,6 +105,29 @@ settings! {
     "limits.warn_replicas_per_broker" => options.broker.cluster.limits.warn_replicas_per_broker = |text| Ok(count(text, ANY)? as usize);
     "limits.max_replicas_per_broker" => options.broker.cluster.limits.max_replicas_per_broker = |text| Ok(count(text, ANY)? as usize);
     "limits.max_partitions" => options.broker.cluster.limits.max_partitions = |text| Ok(count(text, 1..=100_000)? as usize);
+    "uplink.bootstrap" => options.broker.uplink.bootstrap = uplink::bootstrap;
+    "uplink.topics" => options.broker.uplink.topics = uplink::patterns;
+    "uplink.exclude" => options.broker.uplink.exclude = uplink::patterns;
+    "uplink.priority" => options.broker.uplink.priority = uplink::patterns;
+    "uplink.prefix" => options.broker.uplink.prefix = uplink::prefix;
+    "uplink.origin" => options.broker.uplink.origin = |text| uplink::prefix(text).map(|name| Some(name).filter(|it| !it.is_empty()));
+    "uplink.tls" => options.uplink.tls = |text| switch(text).map(Some);
+    "uplink.ca" => options.uplink.ca = file;
+    "uplink.certificate" => options.uplink.certificate = file;
+    "uplink.key" => options.uplink.key = file;
+    "uplink.user" => options.uplink.user = |text| user_name(text).map(Some);
+    "uplink.password" => options.uplink.password = far_password;
+    "uplink.password_file" => options.uplink.password = |path| far_password(&first_line_of(path)?);
+    "uplink.mechanism" => options.uplink.mechanism = uplink::mechanism;
+    "uplink.delivery" => options.broker.uplink.delivery = uplink::delivery;
+    "uplink.interval" => options.broker.uplink.interval = |text| duration_within(text, "0s", "1 day");
+    "uplink.max_rate" => options.broker.uplink.bytes_per_second = uplink::rate;
+    "uplink.compression" => options.broker.uplink.compression = uplink::compression;
+    "uplink.timeout" => options.broker.uplink.timeout = |text| duration_within(text, "1s", "15min");
+    "uplink.transaction_timeout" => options.broker.uplink.transaction_timeout = |text| duration_within(text, "1s", "15min");
+    "uplink.dead_letter_topic" => options.broker.uplink.dead_letter_topic = uplink::topic;
+    "uplink.status_topic" => options.broker.uplink.status_topic = uplink::topic;
+    "uplink.status_interval" => options.broker.uplink.status_interval = |text| duration_within(text, "1s", "30 days");
     "log.level" => log_level = |text| text.parse().ok().filter(|level| (LevelFilter::Error..=LevelFilter::Debug).contains(level)).ok_or("give error, warn, info or debug".to_owned());
     "host.name" => host.name = |text| host::name(text).map(Some);
     "host.ssh_key" => host.ssh_keys = host::ssh_keys;
@@ -124,6 +149,14 @@ pub fn secret_in(path: &Path) -> Parsed<String> {
 
 fn text_in(path: &Path) -> Parsed<String> {
     read_text(path).map_err(|cause| format!("{cause}; check the path"))
+}
+
+fn first_line_of(path: &str) -> Parsed<String> {
+    Ok(text_in(Path::new(path))?.lines().next().unwrap_or_default().to_owned())
+}
+
+fn far_password(text: &str) -> Parsed<Option<String>> {
+    if text.is_empty() { Err("it is empty".to_owned()) } else { Ok(Some(text.to_owned())) }
 }
 
 fn user_name(text: &str) -> Parsed<String> {

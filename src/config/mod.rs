@@ -9,6 +9,7 @@ mod keys;
 mod last_good;
 mod listeners;
 mod system;
+mod uplink;
 mod values;
 
 use std::path::{Path, PathBuf};
@@ -25,12 +26,16 @@ use crate::wire::secret::LinkKey;
 
 const ENV_PREFIX: &str = "PIPIT_";
 /// Their values appear in no message.
-const SECRET_KEYS: [&str; 4] =
-    ["auth.admin_password", "cluster.secret", "host.ssh_key", "wifi.password"];
+const SECRET_KEYS: [&str; 5] =
+    ["auth.admin_password", "cluster.secret", "host.ssh_key", "uplink.password", "wifi.password"];
 
 /// What other tools call some of our settings.
-const OTHER_NAMES: [(&str, &str); 3] =
-    [("host.hostname", "host.name"), ("wifi.psk", "wifi.password"), ("wifi.ssid", "wifi.name")];
+const OTHER_NAMES: [(&str, &str); 4] = [
+    ("uplink.username", "uplink.user"),
+    ("host.hostname", "host.name"),
+    ("wifi.psk", "wifi.password"),
+    ("wifi.ssid", "wifi.name"),
+];
 
 /// A value for a setting, and where it was given.
 #[derive(Clone)]
@@ -47,7 +52,10 @@ impl Given {
 
     /// Spaces around it are a slip, but for Wi-Fi and passwords, where they may be meant.
     pub fn text(&self) -> &str {
-        let is_exact = matches!(&*self.key, "wifi.name" | "wifi.password" | "auth.admin_password");
+        let is_exact = matches!(
+            &*self.key,
+            "wifi.name" | "wifi.password" | "auth.admin_password" | "uplink.password"
+        );
         if is_exact { &self.value } else { self.value.trim() }
     }
 
@@ -165,6 +173,7 @@ pub fn load(files: &Files, overrides: &Overrides) -> Result<Config, String> {
         return Err("a cluster needs a secret; make one with `pipit secret` and give it to every node as cluster.secret (PIPIT_CLUSTER_SECRET)".to_owned());
     }
     listeners::check(options)?;
+    uplink::check(options)?;
     Ok(config)
 }
 

@@ -27,10 +27,11 @@ impl Replicas {
             let cleanup = topic.settings.cleanup();
             for (id, partition) in topic.logs(topic_id).zip(&topic.partitions) {
                 let Some(log) = context.logs.get(id) else { continue };
-                let start = expired_until(log, &cleanup, age).min(log.summary.watermark);
+                let unsent = context.image.unsent_from(id).unwrap_or(i64::MAX);
+                let start = expired_until(log, &cleanup, age, unsent).min(log.summary.watermark);
                 // A replica that misses a tombstone would keep the value for ever.
                 let may_purge = partition.in_sync.len() == partition.replicas.len();
-                let order = compaction(log, &cleanup, age, may_purge);
+                let order = compaction(log, &cleanup, age, may_purge, unsent);
                 let order = order.or_else(|| erasure(log, &cleanup, kept));
                 let rolls = should_roll(log, &cleanup, age)
                     || order.is_none()
@@ -53,16 +54,18 @@ impl Replicas {
     }
 }
 
-fn expired_until(log: &Log, cleanup: &Cleanup, age: i64) -> i64 {
+/// Time spares what the uplink has not sent. A limit on size does not.
+fn expired_until(log: &Log, cleanup: &Cleanup, age: i64, unsent: i64) -> i64 {
     let is_expired = |arrived: i64| cleanup.retention_ms.is_some_and(|ms| age - arrived >= ms);
-    if is_expired(log.summary.arrived) {
+    if is_expired(log.summary.arrived) && unsent >= log.summary.end {
         return log.summary.end;
     }
     // As in Kafka, a segment goes for its size only if the rest still make up the limit.
     let mut left = cleanup.retention_bytes.map(|_| log.size_bytes());
     let goes = |segment: &&Segment| {
         left = left.map(|bytes| bytes - u64::from(segment.bytes()));
-        is_expired(segment.arrived) || left.is_some() && left >= cleanup.retention_bytes
+        is_expired(segment.arrived) && segment.end <= unsent
+            || left.is_some() && left >= cleanup.retention_bytes
     };
     log.layout.segments().iter().take_while(goes).last().map_or(0, |segment| segment.end)
 }
@@ -75,12 +78,18 @@ fn should_roll(log: &Log, cleanup: &Cleanup, age: i64) -> bool {
     })
 }
 
-fn compaction(log: &Log, cleanup: &Cleanup, age: i64, may_purge: bool) -> Option<Order> {
+fn compaction(
+    log: &Log,
+    cleanup: &Cleanup,
+    age: i64,
+    may_purge: bool,
+    unsent: i64,
+) -> Option<Order> {
     let Compacting { lag_ms: (min_lag, max_lag), dirty_ratio, tombstone_ms } = cleanup.compaction?;
     let (segments, compacted) = (log.layout.segments(), log.layout.compacted);
     let is_ripe = |segment: &&Segment| {
         segment.state != State::Open
-            && segment.end <= log.summary.stable()
+            && segment.end <= log.summary.stable().min(unsent)
             && age - segment.arrived >= min_lag
     };
     let ripe = &segments[..segments.iter().take_while(is_ripe).count()];

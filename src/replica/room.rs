@@ -7,9 +7,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Context, Replicas, Role};
+use crate::cluster::Image;
 use crate::store::Ticket;
 use crate::wire::ids::LogId;
 use crate::wire::peer::ReplicaMessage;
+use crate::wire::uplink::BULK;
 
 /// Time for a leader to answer.
 const RETRY_AFTER: Duration = Duration::from_millis(200);
@@ -26,6 +28,15 @@ pub struct Room {
     report_at: [Duration; 2],
     /// Followed logs that take no records, each with whether its leader has stopped sending.
     pub paused: BTreeMap<LogId, bool>,
+}
+
+/// Of the segment that ends here. What has been forwarded goes first, and unsent alarms last.
+fn worth(image: &Image, log: LogId, end: i64) -> u16 {
+    match image.unsent_from(log).zip(image.uplink_rank(log)) {
+        Some((unsent, _)) if end <= unsent => 0,
+        Some((_, rank)) => 1 + u16::from(BULK - rank),
+        None => 1,
+    }
 }
 
 impl Replicas {
@@ -89,12 +100,18 @@ impl Replicas {
             let mut arrived = i64::MIN;
             for segment in held.take_while(|segment| segment.end <= log.summary.watermark) {
                 arrived = arrived.max(segment.arrived);
-                oldest.push((arrived, id, segment.end, i64::from(segment.bytes())));
+                oldest.push((
+                    worth(context.image, id, segment.end),
+                    arrived,
+                    id,
+                    segment.end,
+                    i64::from(segment.bytes()),
+                ));
             }
         }
         oldest.sort_unstable();
         let (mut starts, mut freed) = (BTreeMap::new(), 0);
-        for (_, log, end, bytes) in oldest {
+        for (_, _, log, end, bytes) in oldest {
             if freed < wanted {
                 starts.insert(log, end);
                 freed += bytes;

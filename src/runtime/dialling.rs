@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -113,12 +114,28 @@ impl Stream for Socket {
 }
 
 impl Read for Socket {
+    /// On a slow link the request may still be leaving when the time is up.
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match &mut self.tls {
-            Some(tls) => rustls::Stream::new(tls, &mut self.socket).read(buffer),
-            None => self.socket.read(buffer),
+        loop {
+            let before = unacknowledged_bytes(&self.socket);
+            let result = match &mut self.tls {
+                Some(tls) => rustls::Stream::new(tls, &mut self.socket).read(buffer),
+                None => self.socket.read(buffer),
+            };
+            let is_late = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+            if !is_late || unacknowledged_bytes(&self.socket) >= before {
+                return result;
+            }
         }
     }
+}
+
+#[allow(unsafe_code, reason = "rustix does not have this request")]
+fn unacknowledged_bytes(socket: &TcpStream) -> libc::c_int {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: the descriptor is open, and the request writes one `int`.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+    bytes
 }
 
 pub fn tls_refusal(error: &io::Error, terms: &Terms) -> Option<String> {
@@ -127,7 +144,9 @@ pub fn tls_refusal(error: &io::Error, terms: &Terms) -> Option<String> {
     Some(match error.get_ref()?.downcast_ref()? {
         Error::InvalidCertificate(flaw) => match flaw {
             CertificateError::UnknownIssuer | CertificateError::BadSignature => {
-                format!("its certificate is not from the CA in {ca}; name the CA that issued it")
+                format!(
+                    "its certificate is not from the CA that is trusted; name its own with {ca}"
+                )
             }
             CertificateError::NotValidForNameContext { .. } => {
                 "its certificate is for other names; connect to one of those, or have the broker \

@@ -19,6 +19,7 @@ pub mod service;
 mod signal;
 mod stream;
 pub mod tls;
+mod uplink;
 mod workers;
 
 use std::net::SocketAddr;
@@ -34,6 +35,7 @@ use ring::rand::SecureRandom;
 use rustix::process::{Resource, Rlimit};
 use smol::Timer;
 use smol::stream::StreamExt;
+pub use uplink::UplinkAccess;
 
 use self::node::Node;
 use self::service::Service;
@@ -186,7 +188,11 @@ fn start_in(mut options: Options, folder: Arc<Folder>) -> Result<Started, String
         pool.clone(),
         u64::from_le_bytes(random()?),
     )?;
-    let workers = Workers::start(store, &disk, &pool, started).map_err(failed)?;
+    let mut workers = Workers::start(store, &disk, &pool, started).map_err(failed)?;
+    if let Some(ledger) = broker.uplink_ledger() {
+        let thread = uplink::start(ledger, options.uplink, workers.report.clone(), started);
+        workers.uplink = Some(thread.map_err(failed)?);
+    }
     let node = Rc::new(Node {
         broker: broker.into(),
         clients: Default::default(),

@@ -88,6 +88,7 @@ impl Node {
                             events.into_iter().for_each(|event| broker.store_event(event))
                         }
                         Done::Job(finished) => broker.job_finished(finished),
+                        Done::Uplink => {}
                     }
                 }
                 broker.poll()
@@ -126,7 +127,7 @@ impl Node {
 
     fn act(
         self: &Rc<Self>,
-        Outputs { commands, jobs, links, clients, .. }: Outputs,
+        Outputs { commands, jobs, links, clients, stirs_uplink, .. }: Outputs,
         workers: &Workers,
     ) {
         // A worker is gone only after a panic, which ends the process.
@@ -136,6 +137,7 @@ impl Node {
         for job in jobs {
             let _ = workers.jobs.try_send(job);
         }
+        workers.uplink.iter().filter(|_| stirs_uplink).for_each(|thread| thread.unpark());
         for output in links {
             match output {
                 LinkOutput::Dial { link, address } => {

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use super::tls::{ClientCertificates, TlsFiles};
-use super::{descriptors_for_clients, probes};
+use super::{UplinkAccess, descriptors_for_clients, probes};
 use crate::auth::{Anonymous, Door, Mechanism};
 use crate::broker::{BrokerSettings, Limits, MEMORY_BYTES_MIN};
 use crate::store::StoreSettings;
@@ -23,6 +23,7 @@ pub struct Options {
     /// `None` for a node that stands alone.
     pub secret: Option<String>,
     pub peer_listen: SocketAddr,
+    pub uplink: UplinkAccess,
     pub broker: BrokerSettings,
     pub store: StoreSettings,
 }

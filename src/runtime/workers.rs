@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread::{self, JoinHandle};
+use std::thread::{self, JoinHandle, Thread};
 use std::time::Instant;
 
 use smol::channel::{Receiver, Sender};
@@ -17,6 +17,8 @@ const STACK_BYTES: usize = 1 << 20;
 pub enum Done {
     Store(Vec<Event>),
     Job(Finished),
+    /// The forwarder has left something in its ledger.
+    Uplink,
 }
 
 /// Counts the beginnings and ends of a thread's pieces of work, so it is odd during one.
@@ -44,6 +46,8 @@ pub struct Workers {
     pub commands: mpsc::Sender<Vec<Command>>,
     pub jobs: Sender<Job>,
     pub done: Receiver<Done>,
+    pub report: Sender<Done>,
+    pub uplink: Option<Thread>,
     pub pulses: [Arc<Pulse>; 1 + JOB_THREADS],
     writer: JoinHandle<io::Result<()>>,
 }
@@ -77,9 +81,10 @@ impl Workers {
             })?;
         }
         let ((commands, command_queue), pulse) = (mpsc::channel(), pulses[0].clone());
+        let events = report.clone();
         let writer =
-            spawn("writer", move || write(store, &command_queue, &report, &pulse, started))?;
-        Ok(Self { commands, jobs, done, pulses, writer })
+            spawn("writer", move || write(store, &command_queue, &events, &pulse, started))?;
+        Ok(Self { commands, jobs, done, report, uplink: None, pulses, writer })
     }
 
     /// Waits until every command so far is flushed.

@@ -20,7 +20,7 @@ const FRAME_HEADER_BYTES: usize = 20;
 const GROWTH_BYTES: std::ops::RangeInclusive<u64> = 128 << 10..=1 << 20;
 /// A frame buffer that grew past this is given back.
 const KEPT_BYTES_MAX: usize = 512 << 10;
-static ZEROS: [u8; 16 * PAGE_BYTES] = [0; 16 * PAGE_BYTES];
+const BLOCK_BYTES: usize = 16 * PAGE_BYTES;
 
 pub struct Journal {
     file: Option<Box<dyn File>>,
@@ -111,8 +111,9 @@ impl Journal {
         if end > self.size {
             let target = end + self.size.clamp(*GROWTH_BYTES.start(), *GROWTH_BYTES.end());
             // The frame itself fits, so a volume too full for the zeros is no reason to fail.
-            while size < target && file.write_at(size, &ZEROS).is_ok() {
-                size += ZEROS.len() as u64;
+            let zeros = vec![0; BLOCK_BYTES];
+            while size < target && file.write_at(size, &zeros).is_ok() {
+                size += BLOCK_BYTES as u64;
             }
         }
         file.sync()?;
@@ -215,7 +216,7 @@ impl Journal {
         file: &mut (dyn File + 'static),
     ) -> (BTreeMap<u64, Vec<FrameHeader>>, bool) {
         let (mut frames, mut is_readable) = (BTreeMap::<u64, Vec<FrameHeader>>::new(), true);
-        let mut block = vec![0; ZEROS.len()];
+        let mut block = vec![0; BLOCK_BYTES];
         for start in (FIRST_FRAME..self.size).step_by(block.len()) {
             is_readable &= file.read_what_is_readable(start, &mut block);
             for (header, position) in block.chunks(PAGE_BYTES).zip((start..).step_by(PAGE_BYTES)) {

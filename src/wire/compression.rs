@@ -63,11 +63,20 @@ impl Compression {
 
     /// Appends `input` to `out`, compressed for speed rather than size.
     pub fn compress(self, input: &[u8], out: &mut Vec<u8>) {
+        self.compress_at(flate2::Compression::fast(), input, out);
+    }
+
+    /// The same for size, where the codec has the choice.
+    pub fn compress_well(self, input: &[u8], out: &mut Vec<u8>) {
+        self.compress_at(flate2::Compression::default(), input, out);
+    }
+
+    fn compress_at(self, gzip_level: flate2::Compression, input: &[u8], out: &mut Vec<u8>) {
         const IN_MEMORY: &str = "compressing a batch into memory cannot fail";
         match self {
             Self::None => out.extend_from_slice(input),
             Self::Gzip => {
-                let mut encoder = flate2::write::GzEncoder::new(out, flate2::Compression::fast());
+                let mut encoder = flate2::write::GzEncoder::new(out, gzip_level);
                 encoder.write_all(input).and_then(|()| encoder.try_finish()).expect(IN_MEMORY);
             }
             Self::Snappy => {

@@ -48,3 +48,19 @@ impl fmt::Display for LogId {
         write!(f, "{:?}-{}", self.topic, self.partition)
     }
 }
+
+/// As Kafka shows ids: URL-safe base 64 without padding.
+pub fn show_id(id: [u8; 16]) -> String {
+    const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+    let id = u128::from_be_bytes(id);
+    (0..22).map(|digit| char::from(DIGITS[(id << (6 * digit) >> 122) as usize])).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn ids_are_shown_as_kafka_shows_them() {
+        assert_eq!(super::show_id(1_u128.to_be_bytes()), "AAAAAAAAAAAAAAAAAAAAAQ");
+        assert_eq!(super::show_id(*b"pipit on a board"), "cGlwaXQgb24gYSBib2FyZA");
+    }
+}

@@ -30,6 +30,8 @@ pub enum Question {
     DeleteUser {
         user: String,
     },
+    /// Answered with the uplink's report.
+    Uplink,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

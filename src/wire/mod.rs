@@ -11,4 +11,5 @@ pub mod pattern;
 pub mod peer;
 pub mod records;
 pub mod secret;
+pub mod uplink;
 pub mod x509;

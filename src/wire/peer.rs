@@ -15,6 +15,7 @@ use super::ids::{LogId, NodeId, StoreId, TopicId};
 use super::manage::{Order, Plan};
 use super::records::Marker;
 use super::secret::LinkKey;
+use super::uplink::{UplinkChange, UplinkMessage};
 
 /// Covers the framing and the hello alone. Everything after that follows the format level.
 pub const PROTOCOL_VERSION: u16 = 1;
@@ -130,6 +131,7 @@ pub enum Message<'a> {
     Welcome(Snapshot),
     Replica(#[serde(borrow)] ReplicaMessage<'a>),
     Transaction(TransactionMessage),
+    Uplink(UplinkMessage),
 }
 
 /// Between a transaction's coordinator and the leaders of its partitions. A link keeps these in
@@ -281,6 +283,7 @@ pub enum Request {
         next: LinkKey,
         only_asking: bool,
     },
+    ChangeUplink(Box<UplinkChange>),
 }
 
 /// Each may be made twice without harm, since calls are repeated.

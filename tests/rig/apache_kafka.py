@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from rig.network import Host
 from rig.paths import CACHE, KAFKA_CLASSPATH
 from rig.ports import reserve_port
 from rig.sasl import MECHANISMS, SCRAMS, Login
@@ -50,7 +51,7 @@ class ApacheKafka(Server):
     """Broker and controller in one process, at Kafka's defaults except where a single node cannot meet them.
 
     It stands alone unless `voters` gives the controller address of each node of a cluster, its own included.
-    `listeners` gives the names and security protocols of listeners beside the first.
+    `listeners` gives the names and security protocols of listeners beside the first. With `host` it runs there.
     """
 
     def __init__(
@@ -61,9 +62,10 @@ class ApacheKafka(Server):
         node_id: int = 1,
         voters: Mapping[int, str] | None = None,
         listeners: Mapping[str, str] | None = None,
+        host: Host | None = None,
     ) -> None:
         self.node_id = node_id
-        address = f"127.0.0.1:{port or reserve_port()}"
+        address = f"{host.address if host else '127.0.0.1'}:{port or reserve_port()}"
         controller = voters[node_id] if voters else f"127.0.0.1:{reserve_port()}"
         further = {name: f"127.0.0.1:{reserve_port()}" for name in listeners or {}}
         addresses = {"PLAINTEXT": address, "CONTROLLER": controller, **further}
@@ -90,7 +92,7 @@ class ApacheKafka(Server):
         config.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
         storage_tool = [*_JAVA, "kafka.tools.StorageTool", "format", *([] if voters else ["--standalone"]), "--config", str(config)]
         subprocess.run([*storage_tool, "--cluster-id", "cGlwaXQtdGVzdC1yaWctMQ"], check=True, stdout=subprocess.DEVNULL)
-        command = [*_JAVA, *_JVM_FLAGS, "-Dlog4j2.level=INFO", "kafka.Kafka", str(config)]
+        command = [*(host.prefix if host else []), *_JAVA, *_JVM_FLAGS, "-Dlog4j2.level=INFO", "kafka.Kafka", str(config)]
         super().__init__(address, command, os.environ, folder / "kafka.log", ready="Kafka Server started")
         self.listeners = further
 

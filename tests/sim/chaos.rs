@@ -7,6 +7,7 @@ use pipit::cluster::WhenFull;
 use pipit::wire::ids::NodeId;
 use pipit::wire::manage::Order;
 
+use crate::forwarding;
 use crate::history::Place;
 use crate::operator::{DAMAGES, Damage, FILES};
 use crate::site::Site;
@@ -99,6 +100,10 @@ fn run(seed: u64) -> u64 {
     for node in &mut world.nodes {
         node.settings.replicas.when_full = WhenFull::Reject;
     }
+    let has_uplink = seed % 5 == 4;
+    if has_uplink {
+        world.connect_to(Site::new(rng.u64(..), [1, 3][rng.usize(..2)]), &forwarding::settings());
+    }
     let mut site = Site::of(world);
     site.create_topic("default", 2, -1, &[]);
     site.load("default", 2);
@@ -121,7 +126,9 @@ fn run(seed: u64) -> u64 {
     }
     site.run_for(seconds(1));
     for _ in 0..rng.u8(8..24) {
-        if may_destroy && rng.bool() && site.trouble().is_none() {
+        if has_uplink && rng.bool() {
+            site.upset_uplink();
+        } else if may_destroy && rng.bool() && site.trouble().is_none() {
             may_destroy = false;
             destroy(&mut site);
         } else if is_changed && rng.u8(..3) == 0 {
@@ -140,6 +147,9 @@ fn run(seed: u64) -> u64 {
     }
     site.world.write_odds = 16;
     site.finish();
+    if has_uplink {
+        site.check_forwarding();
+    }
     site.world.digest()
 }
 

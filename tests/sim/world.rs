@@ -16,6 +16,7 @@ use pipit::wire::secret::LinkKey;
 
 use crate::card::Card;
 use crate::sockets::Socket;
+use crate::wan::{Lockstep, Wan};
 
 pub const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -51,6 +52,7 @@ pub struct World {
     pub write_odds: u32,
     pub sockets: BTreeMap<u64, Socket>,
     pub next_socket: u64,
+    pub wan: Option<Box<Wan>>,
     /// Of everything that the nodes sent, to show that a seed replays exactly.
     pub trace: DefaultHasher,
 }
@@ -74,6 +76,7 @@ pub struct Node {
 
 pub struct Process {
     pub broker: Broker,
+    pub forwarder: Option<Lockstep>,
     store: Store,
     pub started: Duration,
     commands: Vec<Command>,
@@ -102,6 +105,7 @@ impl World {
             write_odds: 4,
             sockets: BTreeMap::new(),
             next_socket: 0,
+            wan: None,
             trace: DefaultHasher::new(),
         };
         (0..size).for_each(|_| _ = world.add_node());
@@ -248,8 +252,10 @@ impl World {
         node.failure = started.as_ref().err().cloned();
         let Ok((store, broker)) = started else { return };
         node.runs += 1;
+        let ledger = broker.uplink_ledger();
         node.process = Some(Process {
             broker,
+            forwarder: None,
             store,
             started: self.now,
             commands: Vec::new(),
@@ -260,6 +266,9 @@ impl World {
             wires: BTreeMap::new(),
             connections: BTreeMap::new(),
         });
+        if let Some(ledger) = ledger {
+            self.start_forwarder(self.run_of(index).unwrap(), ledger);
+        }
         self.wake_store(index);
         self.feed(index, |_, _| {});
     }
@@ -332,6 +341,9 @@ impl World {
         outputs.jobs.into_iter().for_each(|job| self.run_job(run, job));
         outputs.links.into_iter().for_each(|output| self.link_output(run, output));
         outputs.clients.into_iter().for_each(|output| self.client_output(run, output));
+        if outputs.stirs_uplink {
+            self.stir_forwarder(run);
+        }
         if let Some(deadline) = outputs.deadline {
             self.poll_at(node, started + deadline);
         }

@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("system.main_job", "system.records")
 
 from rig.card import Card, sd_card  # noqa: E402
 from rig.pipit import Binary, Cluster, Node, running_cluster, running_node  # noqa: E402
+from rig.secure import Authority  # noqa: E402
 from rig.server import tail  # noqa: E402
 from rig.volumes import new_image  # noqa: E402
 from system.records import generate_lines, read_lines  # noqa: E402
@@ -72,6 +73,11 @@ def shared_cluster(long_lived_cluster: Cluster) -> Iterator[Cluster]:
     yield long_lived_cluster
     for member in long_lived_cluster.nodes:
         member.check_running()
+
+
+@pytest.fixture
+def authority(pipit: Binary, tmp_path: Path) -> Authority:
+    return Authority(pipit, tmp_path / "tls")
 
 
 @pytest.fixture

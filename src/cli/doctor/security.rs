@@ -49,7 +49,8 @@ impl Report {
     pub(super) fn secrets(&mut self, options: &Options, settings_files: &[PathBuf]) {
         let tls = &options.tls;
         let key = tls.key.as_ref().or(tls.issuer.as_ref()).or(tls.certificate.as_ref());
-        let mut holders = Vec::from_iter(key.cloned());
+        let far_key = options.uplink.key.as_ref().or(options.uplink.certificate.as_ref());
+        let mut holders = Vec::from_iter(key.into_iter().chain(far_key).cloned());
         let mut given = settings::environment();
         for path in settings_files {
             let Ok(file) = Files::of(Some(path)) else { continue };

@@ -98,8 +98,13 @@ impl BatchBuilder {
 
     /// Adds a record at the next offset.
     pub fn push(&mut self, timestamp: i64, key: Option<&[u8]>, value: Option<&[u8]>) {
+        self.add(&Record { offset: 0, timestamp, key, value, headers: Headers::default() });
+    }
+
+    /// The same, with headers.
+    pub fn add(&mut self, record: &Record<'_>) {
         let offset = self.base_offset + i64::from(self.last_offset_delta) + 1;
-        self.keep(&Record { offset, timestamp, key, value, headers: Headers::default() });
+        self.keep(&Record { offset, ..*record });
     }
 
     /// Adds a record at its own offset, which must be above those added before.
@@ -134,13 +139,30 @@ impl BatchBuilder {
     }
 
     /// The sealed batch. One without records is never compressed.
-    pub fn finish(self, compression: Compression) -> Vec<u8> {
+    pub fn finish(mut self, compression: Compression) -> Vec<u8> {
         let compression = if self.is_empty() { Compression::None } else { compression };
-        let mut bytes = self.bytes;
         if compression != Compression::None {
-            let records = bytes.split_off(HEADER_BYTES);
-            compression.compress(&records, &mut bytes);
+            let records = self.bytes.split_off(HEADER_BYTES);
+            compression.compress(&records, &mut self.bytes);
         }
+        self.seal(compression)
+    }
+
+    /// For a metered link: compressed with more effort, or not at all if that is smaller.
+    pub fn finish_small(mut self, compression: Compression) -> Vec<u8> {
+        if compression != Compression::None && self.size() > 2 * HEADER_BYTES {
+            let mut packed = self.bytes[..HEADER_BYTES].to_vec();
+            compression.compress_well(&self.bytes[HEADER_BYTES..], &mut packed);
+            if packed.len() < self.size() {
+                self.bytes = packed;
+                return self.seal(compression);
+            }
+        }
+        self.seal(Compression::None)
+    }
+
+    fn seal(self, compression: Compression) -> Vec<u8> {
+        let mut bytes = self.bytes;
         let attributes = self.attributes | compression as i16;
         set_field(&mut bytes, at::ATTRIBUTES, &attributes.to_be_bytes());
         set_field(&mut bytes, at::LAST_OFFSET_DELTA, &self.last_offset_delta.to_be_bytes());
@@ -193,7 +215,7 @@ fn varint_bytes(number: i64) -> usize {
     (zigzag(number) | 1).ilog2() as usize / 7 + 1
 }
 
-fn put_varint(out: &mut Vec<u8>, number: i64) {
+pub(super) fn put_varint(out: &mut Vec<u8>, number: i64) {
     let mut rest = zigzag(number);
     while rest >= 0x80 {
         out.push(rest as u8 | 0x80);

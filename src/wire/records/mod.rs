@@ -77,6 +77,31 @@ impl<'a> Headers<'a> {
         let mut fields = Fields(self.bytes);
         std::iter::from_fn(move || fields.header())
     }
+
+    /// These, followed by those of `more` that have a value.
+    pub fn with(mut self, more: &[(&str, Option<&str>)], buffer: &'a mut Vec<u8>) -> Self {
+        if more.iter().all(|(_, value)| value.is_none()) {
+            return self;
+        }
+        buffer.clear();
+        buffer.extend_from_slice(self.bytes);
+        for (name, value) in more.iter().filter_map(|&(name, value)| Some((name, value?))) {
+            for text in [name, value] {
+                build::put_varint(buffer, text.len() as i64);
+                buffer.extend_from_slice(text.as_bytes());
+            }
+            self.count += 1;
+        }
+        Self { count: self.count, bytes: buffer }
+    }
+}
+
+impl Record<'_> {
+    /// What it takes in any batch, at most.
+    pub fn most_bytes(&self) -> usize {
+        let fields = [self.key, self.value].map(|field| field.map_or(0, <[u8]>::len));
+        BatchBuilder::RECORD_OVERHEAD_BYTES + fields[0] + fields[1] + self.headers.bytes.len()
+    }
 }
 
 /// The records of `batch`, decompressed into `scratch` if need be. The checksum is not checked.

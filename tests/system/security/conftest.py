@@ -1,4 +1,4 @@
-"""A site CA, and brokers with the listeners of rig/secure.py."""
+"""Brokers with the listeners of rig/secure.py."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,11 +8,6 @@ import pytest
 from rig.pipit import Binary, Node
 from rig.secure import Authority, empty_secure_site, running_secure_node
 from rig.site import Site
-
-
-@pytest.fixture
-def authority(pipit: Binary, tmp_path: Path) -> Authority:
-    return Authority(pipit, tmp_path / "tls")
 
 
 @pytest.fixture

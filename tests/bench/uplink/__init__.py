@@ -1,0 +1,1 @@
+"""The uplink beside MirrorMaker 2: a large backlog, a long link, a cap, and small readings."""
