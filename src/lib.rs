@@ -22,6 +22,8 @@ pub mod replica;
 #[doc(hidden)]
 pub mod runtime;
 #[doc(hidden)]
+pub mod status;
+#[doc(hidden)]
 pub mod store;
 #[doc(hidden)]
 pub mod txn;

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::{IpAddr, SocketAddr};
 
 use super::budget::{Budget, Use};
+use super::http::Visit;
 use super::strays::Strays;
 use crate::auth::{Payer, Session};
 use crate::store::{Buffer, Pool};
@@ -33,10 +34,12 @@ pub struct Connection {
     pub local: SocketAddr,
     pub remote: IpAddr,
     pub session: Session,
-    /// Its login has failed.
+    /// Its login has failed, or it has made its last HTTP request.
     pub is_dismissed: bool,
     /// Of its latest produce and its latest fetch, if they had quotas.
     pub payers: [Option<Box<Payer>>; 2],
+    /// Its latest HTTP request.
+    pub visit: Option<Box<Visit>>,
     strays: Strays,
     /// From the oldest unanswered request on.
     slots: VecDeque<Slot>,
@@ -101,6 +104,7 @@ impl Connections {
             session,
             is_dismissed: false,
             payers: [None, None],
+            visit: None,
             strays: Strays::default(),
             slots: VecDeque::new(),
             first_slot: 0,
@@ -113,6 +117,10 @@ impl Connections {
 
     pub fn get(&self, id: u64) -> Option<&Connection> {
         self.open.get(&id)
+    }
+
+    pub fn count(&self) -> usize {
+        self.open.len()
     }
 
     pub fn get_mut(&mut self, id: u64) -> Option<&mut Connection> {

@@ -491,6 +491,8 @@ impl Broker {
     pub(super) fn answer_fetch(&mut self, mut fetch: Fetch) {
         self.fetches.sessions.conclude(fetch.to.connection, &mut fetch.parts, fetch.pass.is_stale);
         let throttle_time_ms = self.throttle_time_ms(fetch.to, Direction::Fetch, fetch.pass.bytes);
+        let pieces = fetch.parts.iter().flat_map(|part| &part.pieces);
+        self.gathering.totals.sample.bytes_out += pieces.map(Bytes::len).sum::<usize>() as u64;
         let pool = self.logs.pool();
         for part in fetch.parts.iter_mut().filter(|part| part.pieces.len() > 1) {
             let mut joined = pool.take(part.pieces.iter().map(Bytes::len).sum());

@@ -1,5 +1,5 @@
-//! Work that is too slow for the network thread: reading the card, decompressing, and hashing
-//! passwords.
+//! Work that is too slow for the network thread: reading the card, decompressing, hashing
+//! passwords, and writing out the status.
 
 use super::checking::Checking;
 use super::fetch::Fetch;
@@ -7,6 +7,7 @@ use super::lanes::Lane;
 use super::uplink_source::Reading;
 use crate::auth::Password;
 use crate::replica::Recipient;
+use crate::status::{Census, Format};
 use crate::store::{Chunk, Disk, Pool, Read, ReadError, Wanted};
 use crate::wire::access::Credential;
 use crate::wire::batch::batches;
@@ -37,6 +38,7 @@ pub(super) enum Task {
     Check(Box<Checking>),
     Convert(Box<Fetch>),
     Try(ReplyTo, Password),
+    Render(Box<Census>, Vec<Format>),
     /// Finds the first record of `batch` at or past `offset` that is not older than `timestamp`.
     Search {
         to: ReplyTo,
@@ -56,6 +58,7 @@ pub(super) enum Outcome {
     Checked(Box<Checking>),
     Converted(Box<Fetch>),
     Tried(ReplyTo, Option<Credential>),
+    Rendered(Vec<(Format, Vec<u8>)>),
     Searched(ReplyTo, Sought),
     Looked(ReplyTo, Box<Read>, Result<Sought, ReadError>),
 }
@@ -67,6 +70,7 @@ impl Task {
             Self::Read(Reader::Replica(_) | Reader::Coordinator | Reader::Uplink(_), _) => {
                 return None;
             }
+            Self::Render(..) => return None,
             Self::Read(Reader::Fetch(to), _) | Self::Look(to, _) => to,
             Self::Try(to, _) | Self::Search { to, .. } => to,
             Self::Check(checking) => &checking.to,
@@ -77,7 +81,7 @@ impl Task {
 
     pub fn lane(&self) -> Option<Lane> {
         match self {
-            Self::Read(..) => None,
+            Self::Read(..) | Self::Render(..) => None,
             Self::Check(checking) if !checking.is_heavy => Some(Lane::Light),
             Self::Check(_) | Self::Convert(_) | Self::Search { .. } | Self::Look(..) => {
                 Some(Lane::Heavy)
@@ -93,6 +97,7 @@ impl Job {
         let (connection, lane) = (self.0.connection(), self.0.lane());
         let outcome = match self.0 {
             Task::Try(to, password) => Outcome::Tried(to, password.check()),
+            Task::Render(census, formats) => Outcome::Rendered(census.render(&formats)),
             Task::Read(reader, read) => {
                 let result = read.run(disk, pool, scratch);
                 Outcome::Read(reader, read, result)

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::jobs::Task;
-use super::{Broker, CLIENT_LOG, Offer};
+use super::{Broker, CLIENT_LOG, Offer, http};
 use crate::auth::{Rights, Step, Users};
 use crate::wire::access::Credential;
 use crate::wire::kafka::*;
@@ -140,6 +140,7 @@ impl Broker {
             Step::Try(password) => return self.start(Task::Try(to, password)),
             Step::Fail(cause) => return self.refuse_login(to, cause),
             Step::Answer(token) => (token, None),
+            Step::LoggedIn(_) if to.version == http::VERSION => return self.serve_http(to),
             Step::LoggedIn(token) => {
                 self.connections.make_known(to.connection);
                 (token, self.settings.auth.reauthenticate_after)
@@ -170,6 +171,7 @@ impl Broker {
                 log::warn!(target: CLIENT_LOG, "{} failed to log in as an unknown user: {cause}", connection.remote)
             }
         }
+        self.gathering.totals.failed_logins += 1;
         self.refusals.to_tell.push_back((self.clock.now + REFUSAL_DELAY, to, cause));
     }
 
@@ -178,6 +180,9 @@ impl Broker {
         while let Some((_, to, cause)) = self.refusals.to_tell.pop_front_if(|it| it.0 <= now) {
             if to.version == RAW {
                 self.connections.close(to.connection);
+                continue;
+            } else if to.version == http::VERSION {
+                self.refuse_http(to, crate::status::http::UNAUTHORISED);
                 continue;
             }
             let (error_code, error_message) =

@@ -1,4 +1,4 @@
-//! The broker's side of `pipit cluster`, `pipit user` and `pipit uplink`.
+//! The broker's side of `pipit cluster`, `user`, `uplink` and `status`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,6 +7,7 @@ use super::Broker;
 use super::topics::{invalid_request, verdict};
 use crate::auth::Resource;
 use crate::cluster::Standing;
+use crate::status::Format;
 use crate::wire::access::{Operation, UserEdit};
 use crate::wire::ids::{NodeId, show_id};
 use crate::wire::kafka::{ApiKey, ErrorCode, ManageRequest, ManageResponse, ReplyTo};
@@ -26,7 +27,10 @@ impl Broker {
         let question = question.and_then(|question| serde_json::from_slice(question).ok());
         let item = match question.map(|question| self.check_question(to, question)) {
             Some(Ok(Question::Status)) => return self.answer_in_json(to, &self.status(to)),
-            Some(Ok(Question::Uplink)) => return self.report_uplink(to),
+            Some(Ok(Question::Uplink)) => return self.ask_for_census(to, Format::Uplink),
+            Some(Ok(Question::Site { as_json })) => {
+                return self.ask_for_census(to, if as_json { Format::Json } else { Format::Text });
+            }
             Some(Ok(Question::Users)) => return self.answer_in_json(to, &self.list_users()),
             Some(Ok(Question::Change { order: Order::Recover, only_asking })) => {
                 let outcome = self.cluster.recover(self.clock.now, only_asking, &mut self.logs);
@@ -51,7 +55,7 @@ impl Broker {
     fn check_question(&self, to: ReplyTo, question: Question) -> Result<Question, Refusal> {
         let rights = self.rights(to);
         match question {
-            Question::Status | Question::Users | Question::Uplink => {
+            Question::Status | Question::Users | Question::Uplink | Question::Site { .. } => {
                 rights.require(Operation::Describe, Resource::Cluster)?
             }
             Question::Change { .. } | Question::DeleteUser { .. } | Question::SetAdmin { .. } => {
@@ -87,7 +91,15 @@ impl Broker {
         }
     }
 
-    pub(super) fn answer_in_json(&mut self, to: ReplyTo, value: &impl serde::Serialize) {
+    fn ask_for_census(&mut self, to: ReplyTo, format: Format) {
+        if !self.await_census(to, format) {
+            let busy =
+                Refusal::new(ErrorCode::NOT_CONTROLLER, "too many are asking for the status");
+            self.answer_manage(to, &Err(busy));
+        }
+    }
+
+    fn answer_in_json(&mut self, to: ReplyTo, value: &impl serde::Serialize) {
         self.answer_with_json(to, &serde_json::to_vec(value).unwrap_or_default());
     }
 

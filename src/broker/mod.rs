@@ -9,6 +9,7 @@ mod acls;
 mod addresses;
 mod admissions;
 mod budget;
+mod census;
 mod checking;
 mod commit_waits;
 mod configs;
@@ -18,6 +19,7 @@ mod deletions;
 mod errands;
 mod fetch;
 mod forwarding;
+mod http;
 mod jobs;
 mod lanes;
 mod limits;
@@ -113,6 +115,7 @@ pub struct Broker {
     throttles: quotas::Throttles,
     lanes: lanes::Lanes,
     uplink: uplink::Uplinking,
+    gathering: census::Gathering,
     jobs: Vec<Job>,
     trim_at: Option<Duration>,
     complain_at: Duration,
@@ -224,6 +227,7 @@ impl Broker {
             refusals: Default::default(),
             throttles: Default::default(),
             lanes: Default::default(),
+            gathering: Default::default(),
             jobs: Vec::new(),
             trim_at: None,
             complain_at: Duration::ZERO,
@@ -235,10 +239,12 @@ impl Broker {
     pub fn set_clock(&mut self, clock: Clock) {
         (self.clock, self.connections.budget.now) = (clock, clock.now);
         self.logs.set_time(clock.now);
+        self.keep_history();
     }
 
     /// To be called every so often, with whether the kernel calls the date synchronised.
     pub fn date_checked(&mut self, is_synchronised: bool) {
+        self.gathering.is_date_synchronised = is_synchronised;
         self.logs.set_date(is_synchronised.then_some(self.clock.wall_ms));
     }
 
@@ -262,7 +268,7 @@ impl Broker {
 
     pub fn peer_frame(&mut self, link: LinkId, frame: &[u8]) {
         let (now, replicas, mut errands) = (self.clock.now, &mut self.replicas, Vec::new());
-        let mut of_uplink = Vec::new();
+        let (mut of_uplink, mut of_census) = (Vec::new(), Vec::new());
         self.cluster.frame_received(now, link, frame, &mut self.logs, |cluster, logs, message| {
             match message {
                 Message::Replica(message) => replicate(now, cluster, logs, |context| {
@@ -272,11 +278,13 @@ impl Broker {
                     errands.push(message)
                 }
                 Message::Uplink(message) => of_uplink.push(message),
+                Message::Census(message) => of_census.push(message),
                 _ => {}
             }
         });
         errands.into_iter().for_each(|message| self.transaction_message(Some(link), message));
         of_uplink.into_iter().for_each(|message| self.uplink_message(Some(link), message));
+        of_census.into_iter().for_each(|message| self.census_message(link, message));
     }
 
     pub fn store_event(&mut self, event: Event) {
@@ -305,6 +313,7 @@ impl Broker {
         lane.into_iter().for_each(|lane| self.leave_lane(lane));
         match outcome {
             Outcome::Tried(to, credential) => self.password_tried(to, credential),
+            Outcome::Rendered(bodies) => self.census_rendered(&bodies),
             Outcome::Checked(checking) => self.produce_checked(checking),
             Outcome::Converted(fetch) => self.answer_fetch(*fetch),
             Outcome::Searched(to, result) => self.search_done(to, Some(Ok(result))),
@@ -357,6 +366,7 @@ impl Broker {
             self.poll_replicas();
             self.wants_poll |= !self.replicas.changed.is_empty();
         }
+        self.poll_census();
         self.poll_deletions();
         self.poll_refusals();
         self.poll_throttles();
@@ -451,6 +461,7 @@ impl Broker {
             self.deletions.values().map(|deletion| deletion.deadline).min(),
             self.coordinated.values().filter_map(|load| load.retry_at).min(),
             self.trim_at,
+            self.gathering.next_deadline(),
             self.uplink.next_deadline(),
             self.refusals.next_deadline(),
             self.throttles.next_deadline(),

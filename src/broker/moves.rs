@@ -153,8 +153,10 @@ impl Broker {
             LogDirTopic { name: &topic.name, partitions: sizes.map(partition).collect() }
         });
         let topics = topics.filter(|topic| !topic.partitions.is_empty()).collect();
+        let (log_dir, usable_bytes) = (&*self.settings.data_dir, self.logs.room_bytes().max(0));
+        let total_bytes = usable_bytes.saturating_add_unsigned(self.logs.usage().used_bytes);
         let results =
-            vec![LogDir { log_dir: &self.settings.data_dir, topics, ..Default::default() }];
+            vec![LogDir { log_dir, topics, total_bytes, usable_bytes, ..Default::default() }];
         self.connections.reply(to, &DescribeLogDirsResponse { results, ..Default::default() });
     }
 

@@ -260,6 +260,7 @@ impl Broker {
                             },
                         ));
                         has_failed = true;
+                        self.gathering.totals.refused_batches += 1;
                     }
                 }
                 partition_responses.push(answer);
@@ -379,6 +380,8 @@ impl Broker {
         }
         self.logs.append(id, batch, epoch);
         self.replicas.appended(self.clock.now, id, batch.size());
+        self.gathering.totals.bytes_in += batch.size() as u64;
+        self.gathering.totals.sample.records_in += u64::from(batch.record_count().unsigned_abs());
         Ok(base_offset)
     }
 

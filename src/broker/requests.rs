@@ -66,6 +66,14 @@ impl Broker {
         self.lookups.retain(|to, _| to.connection != connection);
         self.deletions.retain(|to, _| to.connection != connection);
         self.refusals.forget(connection);
+        self.gathering.forget(connection);
+    }
+
+    /// Many requests may come between two polls, and each may hold more than it seemed to need.
+    pub(super) fn evict_excess(&mut self) {
+        while let Some(excess) = self.connections.budget.excess() {
+            self.evict(excess, "request", "limits.memory");
+        }
     }
 
     fn evict(&mut self, connection: u64, what: &str, setting: &str) {
@@ -109,7 +117,14 @@ impl Broker {
     /// This many replies, of this size in all, have left. Says whether that calls for a poll.
     pub fn client_sent(&mut self, connection: u64, count: usize, bytes: usize) -> bool {
         self.connections.budget.remove(connection, Use::Unsent, count * REPLY_BYTES + bytes);
-        self.connections.budget.has_waiters()
+        let is_over = self
+            .connections
+            .get(connection)
+            .is_some_and(|it| it.is_dismissed && it.visit.is_some());
+        if is_over && self.connections.budget.held(connection, Use::Unsent) == 0 {
+            self.connections.close(connection);
+        }
+        is_over || self.connections.budget.has_waiters()
     }
 
     pub(super) fn poll_budget(&mut self) {
@@ -136,10 +151,7 @@ impl Broker {
             Some(it) if it.session.expects_raw_token() => return self.raw_token(connection, frame),
             _ => {}
         }
-        // Many requests may come between two polls, and each may hold more than it seemed to need.
-        while let Some(excess) = self.connections.budget.excess() {
-            self.evict(excess, "request", "limits.memory");
-        }
+        self.evict_excess();
         let (mut header, body) = RequestHeader::decode(frame)?;
         header.max_elements = self.settings.limits.request_elements;
         let api = header.api_key;

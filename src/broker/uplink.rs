@@ -4,13 +4,15 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::Broker;
 use super::metadata::AUTO_CREATE_TIMEOUT;
 use super::uplink_source::Source;
 use crate::cluster::{Image, LinkId};
-use crate::uplink::{self, Ledger, Report, SharedLedger};
+use crate::uplink::{self, Ledger, SharedLedger};
 use crate::wire::ids::{LogId, NodeId};
-use crate::wire::kafka::{ErrorCode, ReplyTo};
+use crate::wire::kafka::ErrorCode;
 use crate::wire::peer::{Message, Request};
 use crate::wire::uplink::{Chore, Uplink, UplinkChange, UplinkMessage};
 
@@ -19,7 +21,6 @@ const SOON: Duration = Duration::from_millis(300);
 /// Progress is noted once in so many of `uplink.interval`, since each note costs every card a flush.
 const INTERVALS_IN_A_NOTE: u32 = 3;
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
-const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Uplinking {
@@ -34,9 +35,6 @@ pub struct Uplinking {
     note_at: Option<Duration>,
     /// The link on which the forwarder's errand has gone.
     errand_link: Option<LinkId>,
-    /// Clients that wait for the forwarder's report. At most one for each connection.
-    askers: Vec<(u64, ReplyTo, Duration)>,
-    last_asker: u64,
     from_this_node: VecDeque<UplinkMessage>,
     /// The forwarder's thread has news.
     pub(super) stirs: bool,
@@ -53,8 +51,7 @@ impl Uplinking {
     }
 
     pub fn next_deadline(&self) -> Option<Duration> {
-        let askers = self.askers.first().map(|&(.., deadline)| deadline);
-        [self.note_at, self.source.next_deadline(), askers].into_iter().flatten().min()
+        self.note_at.into_iter().chain(self.source.next_deadline()).min()
     }
 }
 
@@ -70,11 +67,7 @@ impl Broker {
     }
 
     pub(super) fn poll_uplink(&mut self) {
-        let (now, is_stale) = (self.clock.now, std::mem::take(&mut self.uplink.is_stale));
-        while self.uplink.askers.first().is_some_and(|&(.., deadline)| deadline <= now) {
-            let (_, to, _) = self.uplink.askers.remove(0);
-            self.report_without_forwarder(to);
-        }
+        let is_stale = std::mem::take(&mut self.uplink.is_stale);
         if let Some(shared) = self.uplink.ledger.clone() {
             self.serve_forwarder(&mut shared.lock(), is_stale);
         } else {
@@ -232,36 +225,13 @@ impl Broker {
                 ledger.answer = ledger.errand.is_none().then_some(result.map_err(ErrorCode));
                 (self.uplink.errand_link, self.uplink.stirs) = (None, true);
             }
-            (UplinkMessage::AskForReport { id }, Some(ledger)) => {
-                let json = serde_json::to_vec(&ledger.report(now)).unwrap_or_default().into();
-                self.send_uplink(link, UplinkMessage::Report { id, json });
-            }
-            (UplinkMessage::Report { id, json }, _) => {
-                if let Some(place) = self.uplink.askers.iter().position(|asker| asker.0 == id) {
-                    let (_, to, _) = self.uplink.askers.remove(place);
-                    self.answer_with_json(to, &json);
-                }
-            }
             _ => {}
         }
     }
 
-    /// Any node answers, by asking the forwarder.
-    pub(super) fn report_uplink(&mut self, to: ReplyTo) {
-        let forwarder =
-            self.cluster.image().filter(|it| it.has_uplink()).and_then(|it| it.uplink.forwarder);
-        let Some(link) = forwarder.and_then(|node| self.way_to(node)) else {
-            return self.report_without_forwarder(to);
-        };
-        self.uplink.last_asker += 1;
-        let id = self.uplink.last_asker;
-        self.uplink.askers.push((id, to, self.clock.now + REPORT_TIMEOUT));
-        self.send_uplink(link, UplinkMessage::AskForReport { id });
-    }
-
-    fn report_without_forwarder(&mut self, to: ReplyTo) {
-        let report =
-            self.cluster.image().map(|it| Report::as_noted(it, &self.settings.uplink, self.clock));
-        self.answer_in_json(to, &report.unwrap_or_default());
+    /// As JSON, if this node is the forwarder.
+    pub(super) fn uplink_report(&self) -> Option<Bytes> {
+        let ledger = Some(self.uplink.ledger.as_ref()?.lock()).filter(|it| it.is_forwarder)?;
+        serde_json::to_vec(&ledger.report(self.clock.now)).ok().map(Bytes::from)
     }
 }

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::client::Cluster;
 use super::options::Bootstrap;
-use super::table::table;
 use super::{Failure, print_report, say};
+use crate::status::table::table;
 use crate::wire::access::{
     ANONYMOUS, Acl, CLUSTER_NAME, Operation, PatternKind, Permission, ResourceKind, USER_PREFIX,
     WILDCARD,

@@ -3,17 +3,17 @@
 //! A change prints its plan first, and starts only on `--yes` or a yes at the terminal.
 
 use std::collections::BTreeSet;
-use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::client::Cluster;
+use super::client::{Cluster, Disk};
 use super::options::{Bootstrap, topic_name};
-use super::{Failure, counted, print_report, say};
+use super::{Failure, confirm, counted, print_report, say};
 use crate::config;
+use crate::status::words::size;
 use crate::wire::ids::NodeId;
 use crate::wire::lean::Gather;
-use crate::wire::manage::{Order, Plan, Question, Status};
+use crate::wire::manage::{Move, Order, Plan, Question, Status};
 use crate::wire::secret::LinkKey;
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
@@ -115,18 +115,43 @@ pub fn run(args: Args) -> Result<(), Failure> {
         Command::Replicas { topic, count, consent } => (Order::Replicas { topic, count }, consent),
         Command::Recover(consent) => (Order::Recover, consent),
     };
-    let change = |only_asking| Question::Change { order: order.clone(), only_asking };
-    let plan: Plan = cluster.ask(&change(true))?;
-    print_report(args.json, &plan, show_plan)?;
-    if !consent.yes && plan != Plan::default() {
+    let plan: Plan = cluster.ask(&Question::Change { order: order.clone(), only_asking: true })?;
+    let has_work = plan != Plan::default();
+    print_report(args.json, &with_cost(&mut cluster, plan), show_plan)?;
+    if !consent.yes && has_work {
         confirm()?;
     }
+    carry_out(&mut cluster, order, consent.no_wait)
+}
+
+/// Adds how much will be copied, if the brokers say.
+pub(super) fn with_cost(cluster: &mut Cluster, mut plan: Plan) -> Plan {
+    let copies = |it: &Move| it.to.iter().filter(|node| !it.from.contains(node)).count() as u64;
+    if plan.moves.iter().any(|it| copies(it) > 0) {
+        let disks = cluster.disks();
+        let bytes =
+            plan.moves.iter().try_fold(0, |sum: u64, it| {
+                Some(sum.saturating_add(
+                    Disk::size_of(&disks, &it.partition)?.saturating_mul(copies(it)),
+                ))
+            });
+        plan.notes.push(match bytes {
+            Some(bytes) => format!("that copies {} between the nodes", size(bytes)),
+            None => "the size of the copies is not known, since not every node has told its own"
+                .to_owned(),
+        });
+    }
+    plan
+}
+
+pub(super) fn carry_out(cluster: &mut Cluster, order: Order, no_wait: bool) -> Result<(), Failure> {
     if order != Order::Recover {
         // The broker that is asked may be the one that goes.
         cluster.meet_the_rest()?;
     }
-    let started: Plan = cluster.ask(&change(false))?;
-    if consent.no_wait { Ok(()) } else { wait(&mut cluster, &order, &started) }
+    let started: Plan =
+        cluster.ask(&Question::Change { order: order.clone(), only_asking: false })?;
+    if no_wait { Ok(()) } else { wait(cluster, &order, &started) }
 }
 
 /// The new secret is shown once it is agreed to and before anything changes, so that a power cut cannot take it along.
@@ -179,18 +204,6 @@ fn change_secret(
     Ok(())
 }
 
-fn confirm() -> Result<(), Failure> {
-    if !io::stdin().is_terminal() {
-        return Err(Failure::usage("nothing was changed; pass --yes to go ahead"));
-    }
-    let (_, mut answer) = (io::stderr().write_all(b"Go ahead? [y/N] "), String::new());
-    match io::stdin().read_line(&mut answer).map(|_| answer.trim().to_ascii_lowercase()).as_deref()
-    {
-        Ok("y" | "yes") => Ok(()),
-        _ => Err(Failure::failed("nothing was changed")),
-    }
-}
-
 fn wait(cluster: &mut Cluster, order: &Order, plan: &Plan) -> Result<(), Failure> {
     let planned: BTreeSet<&String> = plan.moves.iter().map(|it| &it.partition).gather();
     let mut report_at = Instant::now() + REPORT_EVERY;
@@ -239,7 +252,7 @@ fn joined(items: &[impl ToString]) -> String {
     }
 }
 
-fn show_plan(plan: &Plan) -> Vec<String> {
+pub(super) fn show_plan(plan: &Plan) -> Vec<String> {
     if *plan == Plan::default() {
         return vec!["nothing needs to move".to_owned()];
     }

@@ -93,9 +93,7 @@ fn check(files: Result<Files, String>, is_for_here: bool, as_json: bool) -> Resu
 
 fn check_tls(options: &Options, is_for_here: bool) -> Result<(), String> {
     let (TlsFiles { certificate, key, issuer, ca }, uplink) = (&options.tls, &options.uplink);
-    if options.listeners.iter().any(|it| it.has_tls)
-        && (is_for_here || are_here(&[certificate, key, issuer, ca]))
-    {
+    if options.has_tls() && (is_for_here || are_here(&[certificate, key, issuer, ca])) {
         ServerTls::load(&options.tls, Vec::new())?;
     }
     let files = [&uplink.ca, &uplink.certificate, &uplink.key];

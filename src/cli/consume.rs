@@ -2,6 +2,7 @@
 
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::ops::ControlFlow;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,8 @@ use smol::stream::StreamExt;
 
 use super::client::{Cluster, Consumer, Member, Positions, Start};
 use super::options::{self, Bootstrap};
-use super::{Exit, Failure, say};
+use super::progress::Progress;
+use super::{Exit, Failure, counted, json_lines, position, say};
 use crate::wire::lean::Gather;
 use crate::wire::records::Record;
 
@@ -26,6 +28,8 @@ Examples:
   pipit consume temperature                          everything stored so far
   pipit consume temperature --from end --follow      new records as they arrive
   pipit consume readings --group export >> out.csv   what this group has not yet read
+  pipit consume readings --from 2h --json            the last two hours, with every field
+  pipit consume readings --from 2026-12-24T18:00Z
   pipit consume readings --partition 2 --from 100 --count 10 --key-separator ,";
 
 /// Print each record of a topic as one line
@@ -38,7 +42,7 @@ pub struct Args {
     #[command(flatten)]
     bootstrap: Bootstrap,
     /// Where to begin in each partition, unless the group has a position there
-    #[arg(long, value_name = "start|end|OFFSET", default_value = "start", value_parser = start)]
+    #[arg(long, value_name = position::NAME, default_value = "start", value_parser = position::parse)]
     from: Start,
     /// Keep waiting for new records instead of stopping at the current end
     #[arg(short, long)]
@@ -55,15 +59,9 @@ pub struct Args {
     /// Print each record's key and S before its value ('\t' for a tab)
     #[arg(long, value_name = "S", value_parser = options::key_separator)]
     key_separator: Option<String>,
-}
-
-fn start(text: &str) -> Result<Start, &'static str> {
-    match (text, text.parse()) {
-        ("start" | "beginning" | "earliest", _) => Ok(Start::Earliest),
-        ("end" | "latest", _) => Ok(Start::Latest),
-        (_, Ok(offset @ 0..)) => Ok(Start::Offset(offset)),
-        _ => Err("write start, end or an offset such as 100"),
-    }
+    /// Print each record as an object, with its place, timestamp, key and headers
+    #[arg(long, conflicts_with = "key_separator")]
+    json: bool,
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
@@ -83,7 +81,10 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let mut printer = Printer {
         out: BufWriter::with_capacity(64 << 10, io::stdout().lock()),
         key_separator: args.key_separator,
-        remaining: args.count.unwrap_or(u64::MAX),
+        is_json: args.json,
+        wanted: args.count.unwrap_or(u64::MAX),
+        printed: 0,
+        progress: Progress::new(io::stdout().as_fd().try_clone_to_owned().is_ok_and(is_file)),
         error: None,
     };
     match member {
@@ -101,6 +102,11 @@ pub fn run(args: Args) -> Result<(), Failure> {
         }
         _ => Ok(()),
     }
+}
+
+/// Whatever reads a pipe may print to the same terminal as the progress.
+fn is_file(output: OwnedFd) -> bool {
+    std::fs::File::from(output).metadata().is_ok_and(|it| it.is_file())
 }
 
 fn read_alone(
@@ -183,28 +189,35 @@ fn stop_on_signals() -> Result<(), Failure> {
 struct Printer {
     out: BufWriter<StdoutLock<'static>>,
     key_separator: Option<String>,
-    remaining: u64,
+    is_json: bool,
+    wanted: u64,
+    printed: u64,
+    progress: Progress,
     error: Option<io::Error>,
 }
 
 impl Printer {
     fn wants_more(&self) -> bool {
-        self.remaining > 0 && self.error.is_none()
+        self.printed < self.wanted && self.error.is_none()
     }
 
     /// Prints what one round of fetches brings.
     fn print_next(&mut self, consumer: &mut Consumer) -> Result<(), Failure> {
-        let outcome = consumer.poll(&mut |record| {
-            self.error = self.print(record).err();
-            self.remaining -= 1;
+        let outcome = consumer.poll(&mut |partition, record| {
+            self.error = self.print(partition, record).err();
+            self.printed += 1;
             let goes_on = self.wants_more() && !STOP_REQUESTED.load(Ordering::Relaxed);
             if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
         self.error = self.error.take().or_else(|| self.out.flush().err());
+        self.progress.show(&|| format!("read {}", counted(self.printed, "record")));
         outcome
     }
 
-    fn print(&mut self, record: &Record<'_>) -> io::Result<()> {
+    fn print(&mut self, partition: i32, record: &Record<'_>) -> io::Result<()> {
+        if self.is_json {
+            return writeln!(self.out, "{}", json_lines::write(partition, record));
+        }
         if let Some(separator) = &self.key_separator {
             self.out.write_all(record.key.unwrap_or_default())?;
             self.out.write_all(separator.as_bytes())?;

@@ -6,24 +6,30 @@ mod cluster;
 mod config;
 mod consume;
 mod doctor;
+mod group;
 mod inspect;
+mod json_lines;
 mod lines;
 mod options;
 mod password;
+mod position;
 mod produce;
+mod progress;
 mod serve;
 mod settings;
-mod table;
+mod status;
 mod tls;
+mod topic;
 mod uplink;
 mod user;
 
-use std::io::Write;
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::client::{Exit, Failure};
+use crate::status::words::counted;
 
 /// A Kafka-compatible broker for small gateways
 #[derive(Parser)]
@@ -38,6 +44,9 @@ enum Command {
     Serve(serve::Args),
     /// Print a new cluster secret
     Secret,
+    Status(status::Args),
+    Topic(topic::Args),
+    Group(group::Args),
     Produce(produce::Args),
     Consume(consume::Args),
     Cluster(cluster::Args),
@@ -59,6 +68,12 @@ pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Serve(args) => serve::run(&args),
         Command::Secret => serve::print_secret(),
+        Command::Status(args) => match status::run(args) {
+            Ok(Some(verdict)) => return ExitCode::from(verdict as u8),
+            outcome => outcome.map(drop),
+        },
+        Command::Topic(args) => topic::run(args),
+        Command::Group(args) => group::run(args),
         Command::Cluster(args) => cluster::run(args),
         Command::Uplink(args) => uplink::run(args),
         Command::User(args) => user::run(args),
@@ -82,7 +97,20 @@ pub fn main() -> ExitCode {
 
 /// Prints a line for the user on standard error. Unlike `eprintln!`, it survives a closed pipe.
 fn say(message: impl std::fmt::Display) {
-    let _ = std::io::stderr().write_all(format!("{message}\n").as_bytes());
+    progress::erase();
+    let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
+}
+
+fn confirm() -> Result<(), Failure> {
+    if !io::stdin().is_terminal() {
+        return Err(Failure::usage("nothing was changed; pass --yes to go ahead"));
+    }
+    let (_, mut answer) = (io::stderr().write_all(b"Go ahead? [y/N] "), String::new());
+    match io::stdin().read_line(&mut answer).map(|_| answer.trim().to_ascii_lowercase()).as_deref()
+    {
+        Ok("y" | "yes") => Ok(()),
+        _ => Err(Failure::failed("nothing was changed")),
+    }
 }
 
 fn print_report<T: serde::Serialize>(
@@ -95,15 +123,14 @@ fn print_report<T: serde::Serialize>(
     } else {
         show(value).join("\n")
     };
-    match writeln!(std::io::stdout(), "{text}") {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+    print(&text)
+}
+
+fn print(text: &str) -> Result<(), Failure> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure::failed(format!("cannot print: {error}")))
         }
         _ => Ok(()),
     }
-}
-
-/// "1 record", "2 records".
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -32,6 +32,9 @@ pub struct Args {
     /// Where other nodes connect, if there is a cluster secret [default: 0.0.0.0:9093]
     #[arg(long, value_name = "ADDR")]
     peer_listen: Option<String>,
+    /// Serve the status page, /metrics and /healthz here [default: off]
+    #[arg(long, value_name = "ADDR")]
+    http_listen: Option<String>,
     /// Start a new cluster if the data folder is blank
     #[arg(long, conflicts_with = "join")]
     found: bool,
@@ -63,6 +66,7 @@ impl Args {
             ("node.id", &self.node_id, "--node-id"),
             ("kafka.listen", &self.listen, "--listen"),
             ("cluster.listen", &self.peer_listen, "--peer-listen"),
+            ("http.listen", &self.http_listen, "--http-listen"),
             ("cluster.join", &join, "--join"),
         ];
         set.chain(

@@ -2,9 +2,10 @@
 
 use super::client::Cluster;
 use super::options::Bootstrap;
-use super::table::table;
 use super::{Failure, print_report};
 use crate::client::harmless;
+use crate::status::table::table;
+use crate::status::words::{or_dash, span};
 use crate::uplink::{Report, TopicReport};
 use crate::wire::manage::Question;
 
@@ -47,7 +48,7 @@ fn show(report: &Report) -> Vec<String> {
     report.error.iter().for_each(|error| note("held up, and trying again", error));
     for topic in &report.topics {
         let error = topic.last_error.as_ref().filter(|_| topic.last_error != report.error);
-        let ago = span(topic.last_error_seconds_ago);
+        let ago = or_dash(topic.last_error_seconds_ago, span);
         let state =
             if topic.failing { "is held up".to_owned() } else { format!("had an error {ago} ago") };
         error.iter().for_each(|error| note(&format!("{} {state}", topic.name), error));
@@ -78,21 +79,12 @@ fn row(topic: &TopicReport) -> Vec<String> {
     let last_sent = match (topic.last_success_ms, topic.last_success_seconds_ago) {
         (None, _) => "never".to_owned(),
         (_, None) => "unknown".to_owned(),
-        (_, ago) => span(ago) + " ago",
+        (_, Some(ago)) => span(ago) + " ago",
     };
     let backlog = topic.backlog.map_or("unknown".to_owned(), |count| count.to_string());
-    let mut cells = vec![topic.name.clone(), backlog, span(topic.oldest_unsent_seconds), last_sent];
+    let mut cells =
+        vec![topic.name.clone(), backlog, or_dash(topic.oldest_unsent_seconds, span), last_sent];
     let counts = [topic.records_sent, topic.bytes_sent, topic.dropped, topic.dead_letters];
     cells.extend(counts.iter().map(u64::to_string));
     cells
-}
-
-fn span(seconds: Option<u64>) -> String {
-    match seconds {
-        None => "-".to_owned(),
-        Some(seconds @ 0..120) => format!("{seconds} s"),
-        Some(seconds @ 120..7200) => format!("{} min", seconds / 60),
-        Some(seconds @ 7200..172_800) => format!("{} h", seconds / 3600),
-        Some(seconds) => format!("{} days", seconds / 86_400),
-    }
 }

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::client::Cluster;
 use super::options::Bootstrap;
-use super::table::table;
 use super::{Failure, counted, password, print_report, say};
+use crate::status::table::table;
 use crate::wire::access::USER_PREFIX;
 use crate::wire::manage::{Plan, Question, UserStatus};
 

@@ -181,6 +181,10 @@ impl Brokers {
         self.known.len()
     }
 
+    pub fn addresses(&self) -> Vec<Address> {
+        self.known.iter().map(|(_, address)| address.clone()).collect()
+    }
+
     pub fn address_of(&self, broker_id: i32) -> Option<&Address> {
         self.known.iter().find(|(id, _)| *id == broker_id).map(|(_, address)| address)
     }

@@ -8,6 +8,9 @@ pub enum Exit {
     /// A wrong flag or setting. `clap` exits with the same code.
     Usage = 2,
     Unreachable = 3,
+    /// This and the next are verdicts of `pipit status`.
+    Degraded = 4,
+    Failing = 5,
 }
 
 /// The message names the thing, the cause and the way out.

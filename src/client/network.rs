@@ -56,7 +56,7 @@ impl Terms {
         tls: "--ca",
         ca: "--ca",
         certificate: "--certificate",
-        key: "--key",
+        key: "--certificate-key",
         login: "--login",
         mechanism: "--mechanism",
         way_to_use_tls: "name its CA's certificate with --ca",

@@ -15,6 +15,9 @@ impl Setback {
     /// A broker's refusal of `action`, with the broker's own words if it gave any.
     pub fn refused(action: impl Display, code: ErrorCode, detail: Option<&str>) -> Self {
         let failure = Failure::failed(match denial(code).or(detail).or(advice(code)) {
+            Some(detail) if detail.starts_with(&format!("cannot {action}")) => {
+                format!("{} ({code})", harmless(detail))
+            }
             Some(detail) => format!("cannot {action}: {} ({code})", harmless(detail)),
             None => format!("cannot {action}: the broker answers {code}; see its log"),
         });

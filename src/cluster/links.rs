@@ -296,7 +296,7 @@ impl Links {
             Message::Replica(
                 ReplicaMessage::Records { batches, .. } | ReplicaMessage::Patch { batches, .. },
             ) => (Lane::Bulk, batches.len()),
-            Message::Replica(_) | Message::Uplink(_) => (Lane::Bulk, 0),
+            Message::Replica(_) | Message::Uplink(_) | Message::Census(_) => (Lane::Bulk, 0),
             _ => (Lane::Control, 0),
         };
         link.has_sent |= lane == Lane::Control && !matches!(message, Message::Ping(_));

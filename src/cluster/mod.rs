@@ -265,6 +265,11 @@ impl Cluster {
             && self.called_clone.is_none()
     }
 
+    /// Whether the card has taken a write since this run began.
+    pub fn has_written_boot(&self, logs: &Logs) -> bool {
+        logs.is_flushed(self.boot_written)
+    }
+
     /// Whether no controller has been in reach for longer than an election takes.
     pub fn is_cut_off(&self, now: Duration) -> bool {
         self.leaderless_since.is_some_and(|since| now >= since + CUT_OFF_AFTER)
@@ -345,9 +350,10 @@ impl Cluster {
             };
             frame = rest;
             match message {
-                Message::Replica(_) | Message::Transaction(_) | Message::Uplink(_) => {
-                    pass_on(self, logs, message)
-                }
+                Message::Replica(_)
+                | Message::Transaction(_)
+                | Message::Uplink(_)
+                | Message::Census(_) => pass_on(self, logs, message),
                 Message::Ping(progress) => {
                     self.links.pinged(link, progress);
                     self.remember(link, progress.commits);
@@ -409,7 +415,8 @@ impl Cluster {
             | Message::Ping(_)
             | Message::Replica(_)
             | Message::Transaction(_)
-            | Message::Uplink(_) => {}
+            | Message::Uplink(_)
+            | Message::Census(_) => {}
         }
     }
 

@@ -9,10 +9,10 @@ use log::LevelFilter;
 
 use super::file::read_text;
 use super::host::{self, Host};
-use super::uplink;
 use super::values::{self, Parsed, count, size, switch};
+use super::{listeners, uplink};
 use crate::broker::{BrokerSettings, MEMORY_BYTES_MIN};
-use crate::runtime::{Listening, Options};
+use crate::runtime::{HTTP_PORT, Listening, Options};
 use crate::store::{MaxSize, StoreSettings};
 use crate::wire::access::USER_BYTES_MAX;
 use crate::wire::ids::NodeId;
@@ -35,6 +35,7 @@ impl Default for Config {
         let options = Options {
             data_dir: "pipit-data".into(),
             listeners: vec![Listening::new("")],
+            http: Default::default(),
             tls: Default::default(),
             admin_name: "admin".to_owned(),
             admin_password: None,
@@ -105,6 +106,9 @@ settings! {
     "limits.warn_replicas_per_broker" => options.broker.cluster.limits.warn_replicas_per_broker = |text| Ok(count(text, ANY)? as usize);
     "limits.max_replicas_per_broker" => options.broker.cluster.limits.max_replicas_per_broker = |text| Ok(count(text, ANY)? as usize);
     "limits.max_partitions" => options.broker.cluster.limits.max_partitions = |text| Ok(count(text, 1..=100_000)? as usize);
+    "http.listen" => options.http.address = |text| if switch(text) == Ok(false) { Ok(None) } else { values::listen_address(text, HTTP_PORT).map(Some) };
+    "http.allow_anonymous" => options.http.anonymous = |text| listeners::anonymous(text).map(Some);
+    "http.tls" => options.http.has_tls = switch;
     "uplink.bootstrap" => options.broker.uplink.bootstrap = uplink::bootstrap;
     "uplink.topics" => options.broker.uplink.topics = uplink::patterns;
     "uplink.exclude" => options.broker.uplink.exclude = uplink::patterns;

@@ -83,7 +83,7 @@ fn mechanisms(text: &str) -> Parsed<Vec<Mechanism>> {
 }
 
 pub fn check(options: &Options) -> Result<(), String> {
-    let (all, files) = (&options.listeners, &options.tls);
+    let (all, files) = (options.all_listeners(), &options.tls);
     for (place, it) in all.iter().enumerate() {
         let [listen, anonymous, tls, certificates] =
             ["listen", "allow_anonymous", "tls", "client_certificates"]
@@ -120,8 +120,9 @@ pub fn check(options: &Options) -> Result<(), String> {
             && !wants_certificates
             && options.admin_password.is_none()
         {
+            let allowed = if it.is_http { "see the status" } else { "read and write" };
             format!(
-                "{listen} = {} is on the network, and nobody could log in; set auth.admin_password, or set {anonymous} = true to let anyone read and write (false if the cluster has users already)",
+                "{listen} = {} is on the network, and nobody could log in; set auth.admin_password, or set {anonymous} = true to let anyone {allowed} (false if the cluster has users already)",
                 it.address
             )
         } else {
@@ -129,7 +130,7 @@ pub fn check(options: &Options) -> Result<(), String> {
         });
     }
     let has_identity = files.certificate.is_some() || files.issuer.is_some();
-    if has_identity && !all.iter().any(|it| it.has_tls) {
+    if has_identity && !options.has_tls() {
         return Err("[tls] is set, but no listener uses it; set kafka.tls = true".to_owned());
     }
     Ok(())

@@ -14,10 +14,12 @@ mod values;
 
 use std::path::{Path, PathBuf};
 
+pub use file::read as read_file;
 pub use host::Host;
 pub use keys::{Config, KEYS, secret_in};
 pub use last_good::{Keeper, LastGood};
 pub use system::System;
+pub use values::{duration, list, size};
 
 use crate::auth::Anonymous;
 use crate::runtime::Listening;

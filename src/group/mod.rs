@@ -16,6 +16,7 @@ mod commits;
 mod consumers;
 mod coordinator;
 mod expiry;
+mod facts;
 mod join;
 mod layout;
 mod member;

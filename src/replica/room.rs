@@ -24,6 +24,7 @@ pub struct Room {
     /// The last drop, which the store's figure must take in before the next.
     pub dropped: Ticket,
     pub retry_at: Option<Duration>,
+    dropped_offsets: u64,
     /// Of dropping, and of refusing.
     report_at: [Duration; 2],
     /// Followed logs that take no records, each with whether its leader has stopped sending.
@@ -134,7 +135,7 @@ impl Replicas {
         }
         for (log, offset) in starts {
             if self.leader(log).is_some() {
-                self.raise_start(context, log, offset, true);
+                self.give_up(context, log, offset);
             } else {
                 self.send_to_leader(context, log, |epoch| ReplicaMessage::Trim {
                     log,
@@ -156,7 +157,18 @@ impl Replicas {
         if self.leader(log).is_some_and(|leader| leader.epoch == epoch)
             && self.gives_way(context, log)
         {
-            self.raise_start(context, log, offset, true);
+            self.give_up(context, log, offset);
         }
+    }
+
+    fn give_up(&mut self, context: &mut Context<'_>, log: LogId, offset: i64) {
+        let before = context.logs.open(log).summary.start;
+        self.raise_start(context, log, offset, true);
+        self.room.dropped_offsets += context.logs.open(log).summary.start.abs_diff(before);
+    }
+
+    /// To make room, in the logs that this node has led since it started.
+    pub fn dropped_offsets(&self) -> u64 {
+        self.room.dropped_offsets
     }
 }

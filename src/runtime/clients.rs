@@ -1,11 +1,11 @@
-//! Kafka connections: reading requests and writing replies, within the broker's room and time.
+//! Connections of Kafka and HTTP clients: reading requests and writing replies, within the broker's room and time.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use smol::future::{FutureExt, pending, yield_now};
 use smol::{Async, Timer};
@@ -16,7 +16,7 @@ use super::node::Node;
 use super::signal::Signal;
 use super::stream::{Stream, TLS_ROOM_BYTES};
 use super::tls::ClientCertificates;
-use crate::broker::{CLIENT_LOG, KEPT_PLACES, Offer};
+use crate::broker::{Broker, CLIENT_LOG, KEPT_PLACES, Offer};
 use crate::store::Buffer;
 
 /// A client that does not read its replies is not read from either.
@@ -25,11 +25,16 @@ const SLICES_PER_WRITE: usize = 64;
 /// A transfer counts as getting on each time that this much more has passed.
 const PROGRESS_BYTES: usize = 16 << 10;
 const ACCEPTS_PER_TURN: usize = 16;
+/// Longer than the status takes to gather.
+const LAST_REPLY_TIME: Duration = Duration::from_secs(1);
 const TLS_HANDSHAKE: [u8; 2] = [0x16, 3];
 
 pub struct Client {
     id: u64,
     stream: Stream,
+    is_http: bool,
+    /// When its last HTTP request came.
+    asked_at: Cell<Instant>,
     unsent: RefCell<VecDeque<Buffer>>,
     /// How much of the first unsent reply has gone.
     sent_bytes: Cell<usize>,
@@ -52,17 +57,20 @@ async fn fault_at(deadline: Instant, message: &str) -> io::Result<()> {
     fault(message)
 }
 
-/// `door` is the listener's place in the settings. `tls` is `None` for one without.
-pub async fn listen(
-    node: Rc<Node>,
-    listener: Async<TcpListener>,
-    door: usize,
-    tls: Option<ClientCertificates>,
-) {
+/// A listener, as its connections need to know it.
+#[derive(Clone, Copy)]
+pub struct Entrance {
+    /// Its place among the broker's doors.
+    pub door: usize,
+    pub tls: Option<ClientCertificates>,
+    pub is_http: bool,
+}
+
+pub async fn listen(node: Rc<Node>, listener: Async<TcpListener>, entrance: Entrance) {
     loop {
         for _ in 0..ACCEPTS_PER_TURN {
             let (socket, remote) = accept(&listener).await;
-            match Client::admit(&node, socket, remote, door, tls) {
+            match Client::admit(&node, socket, remote, entrance) {
                 Ok(client) => {
                     client.into_iter().for_each(|it| node.spawn(it.serve(node.clone(), remote)))
                 }
@@ -78,8 +86,7 @@ impl Client {
         node: &Node,
         socket: Async<TcpStream>,
         remote: SocketAddr,
-        door: usize,
-        tls: Option<ClientCertificates>,
+        Entrance { door, tls, is_http }: Entrance,
     ) -> Result<Option<Rc<Self>>, String> {
         let Ok(local) = socket.get_ref().local_addr() else { return Ok(None) };
         let local = SocketAddr::new(local.ip().to_canonical(), local.port());
@@ -99,6 +106,8 @@ impl Client {
             let client = Self {
                 id,
                 stream,
+                is_http,
+                asked_at: Instant::now().into(),
                 unsent,
                 sent_bytes,
                 unreported,
@@ -130,14 +139,29 @@ impl Client {
 
     async fn await_login(&self, node: &Node) -> io::Result<()> {
         Timer::after(node.limits.login_timeout).await;
+        if self.is_http {
+            return self.await_silence(node).await;
+        }
         if self.stream.is_handshaking() || node.broker.borrow().must_log_in(self.id) {
             return fault("it did not log in in time (limits.login_timeout)");
         }
         pending().await
     }
 
+    /// Over HTTP each request has as long as a login. Browsers leave connections idle, so that is
+    /// not worth a line in the log.
+    async fn await_silence(&self, node: &Node) -> io::Result<()> {
+        loop {
+            let deadline = self.asked_at.get() + node.limits.login_timeout;
+            if Instant::now() >= deadline && self.unsent.borrow().is_empty() {
+                return Ok(());
+            }
+            Timer::at(deadline.max(Instant::now() + LAST_REPLY_TIME)).await;
+        }
+    }
+
     async fn read_requests(&self, node: &Node) -> io::Result<()> {
-        let mut inbox = Inbox::new(&node.pool);
+        let mut inbox = Inbox::new(&node.pool, self.is_http);
         let (mut room, mut may_have_more, mut deadline) = (0, true, None);
         loop {
             while let Some(frame) = inbox.take_request() {
@@ -160,6 +184,11 @@ impl Client {
                 self.stream.socket.readable().await?;
             }
             may_have_more = match self.receive(node, spare, room > 0).await {
+                Ok(0) if self.is_http => {
+                    // Some close their half as soon as they have asked.
+                    Timer::after(LAST_REPLY_TIME).await;
+                    return Ok(());
+                }
                 Ok(0) => return Ok(()),
                 Ok(count) => inbox.received(count) || self.stream.has_tls(),
                 Err(error) if error.kind() == ErrorKind::Interrupted => true,
@@ -237,10 +266,15 @@ impl Client {
         while self.is_backed_up() {
             self.drained.wait().await;
         }
-        while node.input(|broker| broker.offer_request(self.id, frame)).or_else(fault)?
-            == Offer::Wait
-        {
+        let mut offer = |broker: &mut Broker| match self.is_http {
+            true => Ok(broker.offer_http(self.id, frame)),
+            false => broker.offer_request(self.id, frame),
+        };
+        while node.input(&mut offer).or_else(fault)? == Offer::Wait {
             self.resumed.wait().await;
+        }
+        if self.is_http {
+            self.asked_at.set(Instant::now());
         }
         // Only a produce is answered in a few bytes; any other reply must count before the next.
         if !frame.starts_with(&[0, 0]) {

@@ -1,5 +1,6 @@
 //! The bytes that a client has sent and the broker has not taken, in a buffer no larger than they need.
 
+use crate::status::http::{HEAD_BYTES_MAX, end_of_head};
 use crate::store::{Buffer, Pool};
 
 const LENGTH_BYTES: usize = 4;
@@ -12,11 +13,13 @@ pub struct Inbox {
     buffer: Buffer,
     start: usize,
     end: usize,
+    /// Its requests end with a blank line, and do not start with their length.
+    is_http: bool,
 }
 
 impl Inbox {
-    pub fn new(pool: &Pool) -> Self {
-        Self { buffer: pool.adopt(vec![0; SMALL_BYTES]), start: 0, end: 0 }
+    pub fn new(pool: &Pool, is_http: bool) -> Self {
+        Self { buffer: pool.adopt(vec![0; SMALL_BYTES]), start: 0, end: 0, is_http }
     }
 
     pub fn held(&self) -> &[u8] {
@@ -25,13 +28,19 @@ impl Inbox {
 
     /// What the next request says that it takes, or 0 before it has said.
     pub fn declared(&self) -> usize {
+        if self.is_http {
+            return usize::from(self.held().len() >= SMALL_BYTES) * HEAD_BYTES_MAX;
+        }
         self.held().first_chunk().map_or(0, |&length| u32::from_be_bytes(length) as usize)
     }
 
     /// The next request without its length, if all of it is there.
     pub fn take_request(&mut self) -> Option<&mut [u8]> {
-        let body = self.start + LENGTH_BYTES;
-        self.start = body.checked_add(self.declared()).filter(|&end| end <= self.end)?;
+        let (body, length) = match self.is_http {
+            true => (self.start, end_of_head(self.held())?),
+            false => (self.start + LENGTH_BYTES, self.declared()),
+        };
+        self.start = body.checked_add(length).filter(|&end| end <= self.end)?;
         Some(&mut self.buffer[body..self.start])
     }
 

@@ -30,7 +30,7 @@ use std::time::{Duration, Instant};
 use async_signal::{Signal as OsSignal, Signals};
 pub use dialling::Dialler;
 pub use files::Folder;
-pub use options::{KAFKA_PORT, Listening, Options};
+pub use options::{HTTP_PORT, KAFKA_PORT, Listening, Options};
 use ring::rand::SecureRandom;
 use rustix::process::{Resource, Rlimit};
 use smol::Timer;
@@ -74,7 +74,7 @@ struct Bound {
 
 impl Bound {
     fn endpoints(&self) -> Endpoints {
-        let clients = self.clients.iter().map(|it| ClientEndpoint {
+        let clients = self.clients.iter().filter(|it| !it.is_http).map(|it| ClientEndpoint {
             name: it.name.clone(),
             listener: listening::reachable_at(it.address),
             advertised: it.advertise.clone(),
@@ -124,6 +124,14 @@ impl Started {
     pub fn run(self, on_ready: impl FnOnce() + Send + 'static) -> Result<(), String> {
         let Self { node, workers, bound, folder, warnings } = self;
         warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        node.tell(|broker| broker.set_warnings(warnings.clone()));
+        for it in bound.clients.iter().filter(|it| it.is_http) {
+            log::info!(
+                "the status page is at http{}://{}/",
+                if it.has_tls { "s" } else { "" },
+                it.address
+            );
+        }
         let (service, owner) =
             (Rc::new(Service::new(bound.clients[0].address, warnings)), node.clone());
         node.spawn(service.clone().supervise(node.clone(), workers.pulses.to_vec()));
@@ -152,7 +160,7 @@ fn start_in(mut options: Options, folder: Arc<Folder>) -> Result<Started, String
     let started = Instant::now();
     let failed = |error: std::io::Error| format!("cannot start: {error}");
     let signals = Signals::new([OsSignal::Term, OsSignal::Int]).map_err(failed)?;
-    let mut bound = Bound { clients: options.listeners.clone(), peer: None };
+    let mut bound = Bound { clients: options.all_listeners(), peer: None };
     let mut sockets = Vec::new();
     for it in &mut bound.clients {
         let socket = sockets.push_mut(listening::bind(it.address, &it.key("listen"))?);
@@ -166,8 +174,10 @@ fn start_in(mut options: Options, folder: Arc<Folder>) -> Result<Started, String
     bound.peer =
         peer.as_ref().map(|peer| peer.get_ref().local_addr()).transpose().map_err(failed)?;
     let names = bound.clients.iter().filter_map(|it| Some(it.advertise.clone()?.0)).collect();
-    let has_tls = bound.clients.iter().any(|it| it.has_tls);
-    let tls = has_tls.then(|| ServerTls::load(&options.tls, names).map(Arc::new)).transpose()?;
+    let tls = options
+        .has_tls()
+        .then(|| ServerTls::load(&options.tls, names).map(Arc::new))
+        .transpose()?;
     let limits = options.limits();
     let auth = &mut options.broker.auth;
     (auth.doors, auth.entropy) = (bound.clients.iter().map(Listening::door).collect(), random()?);
@@ -207,12 +217,8 @@ fn start_in(mut options: Options, folder: Arc<Folder>) -> Result<Started, String
         handshake_turn: Default::default(),
     });
     for (door, (socket, it)) in sockets.into_iter().zip(&bound.clients).enumerate() {
-        node.spawn(clients::listen(
-            node.clone(),
-            socket,
-            door,
-            it.has_tls.then_some(it.client_certificates),
-        ));
+        let (tls, is_http) = (it.has_tls.then_some(it.client_certificates), it.is_http);
+        node.spawn(clients::listen(node.clone(), socket, clients::Entrance { door, tls, is_http }));
     }
     if let Some(tls) = node.tls.clone() {
         workers::spawn("certificates", move || watch_certificates(&tls)).map_err(failed)?;
@@ -257,6 +263,7 @@ fn announce(broker: &Broker, bound: &Bound) {
     let places = bound
         .clients
         .iter()
+        .filter(|it| !it.is_http)
         .map(|it| format!("{}{}", it.address, if it.has_tls { " (TLS)" } else { "" }));
     let places = places.collect::<Vec<_>>().join(" and ");
     match bound.peer {

@@ -10,11 +10,13 @@ use crate::broker::{BrokerSettings, Limits, MEMORY_BYTES_MIN};
 use crate::store::StoreSettings;
 
 pub const KAFKA_PORT: u16 = 9092;
+pub const HTTP_PORT: u16 = 9094;
 
 pub struct Options {
     pub data_dir: PathBuf,
     /// The one in `[kafka]` first.
     pub listeners: Vec<Listening>,
+    pub http: HttpOptions,
     pub tls: TlsFiles,
     pub admin_name: String,
     pub admin_password: Option<String>,
@@ -28,11 +30,20 @@ pub struct Options {
     pub store: StoreSettings,
 }
 
+#[derive(Default)]
+pub struct HttpOptions {
+    pub address: Option<SocketAddr>,
+    /// `None` follows the listener in `[kafka]`.
+    pub anonymous: Option<Anonymous>,
+    pub has_tls: bool,
+}
+
 /// A listener for clients.
 #[derive(Clone)]
 pub struct Listening {
     /// Empty for the one in `[kafka]`.
     pub name: String,
+    pub is_http: bool,
     pub address: SocketAddr,
     pub advertise: Option<(String, u16)>,
     /// `None` follows the address.
@@ -46,6 +57,7 @@ impl Listening {
     pub fn new(name: &str) -> Self {
         Self {
             name: name.to_owned(),
+            is_http: false,
             address: SocketAddr::new(Ipv4Addr::LOCALHOST.into(), KAFKA_PORT),
             advertise: None,
             anonymous: None,
@@ -58,6 +70,7 @@ impl Listening {
     /// The name of one of its settings.
     pub fn key(&self, setting: &str) -> String {
         match &*self.name {
+            _ if self.is_http => format!("http.{setting}"),
             "" => format!("kafka.{setting}"),
             name => format!("listeners.{name}.{setting}"),
         }
@@ -78,6 +91,30 @@ impl Listening {
 }
 
 impl Options {
+    /// Those for Kafka's clients, and then the one for HTTP if there is one.
+    pub fn all_listeners(&self) -> Vec<Listening> {
+        let (kafka, HttpOptions { address, anonymous, has_tls }) = (&self.listeners[0], &self.http);
+        let http = address.map(|address| {
+            // Being open to the gateway's own programs says nothing about the network.
+            let usual =
+                kafka.anonymous.filter(|&it| it != Anonymous::Everything || !kafka.is_local());
+            let (anonymous, mechanisms) = (anonymous.or(usual), vec![Mechanism::Plain]);
+            Listening {
+                is_http: true,
+                address,
+                anonymous,
+                has_tls: *has_tls,
+                mechanisms,
+                ..Listening::new("")
+            }
+        });
+        self.listeners.iter().cloned().chain(http).collect()
+    }
+
+    pub fn has_tls(&self) -> bool {
+        self.all_listeners().iter().any(|it| it.has_tls)
+    }
+
     /// As they come out on this machine.
     pub fn limits(&self) -> Limits {
         let limits = self.broker.limits;

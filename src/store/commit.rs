@@ -60,8 +60,8 @@ impl Store {
         self.flush_journal()?;
         self.is_pressed = false;
         if std::mem::take(&mut self.owes_flush) {
-            let commits = self.journal.next_sequence();
-            self.events.push(Event::Flushed { ticket: self.submitted, commits });
+            let (commits, wear) = (self.journal.next_sequence(), *self.disk.wear());
+            self.events.push(Event::Flushed { ticket: self.submitted, commits, wear });
         }
         Ok(())
     }
@@ -94,6 +94,9 @@ impl Store {
     }
 
     fn flush_journal(&mut self) -> io::Result<()> {
+        if !self.asides.is_empty() {
+            self.budget.measure_soon();
+        }
         write_asides(&mut self.asides, &mut self.aside_failures, &*self.disk)?;
         let age = self.age();
         let vitals = Vitals {

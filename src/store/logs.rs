@@ -15,7 +15,8 @@ use super::catalog::cut_tail;
 use super::compact::Order;
 use super::held::Log;
 use super::mend::Mend;
-use super::queue::{Command, Event, Leftovers, Ticket, Trouble};
+use super::meter::Wear;
+use super::queue::{Command, Event, Leftovers, Ticket, Trouble, Usage};
 use super::read::{Chunk, Read};
 use super::recovery::Recovered;
 use crate::wire::batch::{self, Batch, batches};
@@ -45,6 +46,8 @@ pub struct Logs {
     room: i64,
     room_as_of: Ticket,
     headroom: i64,
+    usage: Usage,
+    wear: Wear,
     first_age: i64,
     age: i64,
     /// The last synchronised reading of an earlier run, until this run has had one.
@@ -81,6 +84,8 @@ impl Logs {
             room: i64::MAX,
             room_as_of: Ticket::default(),
             headroom: recovered.headroom,
+            usage: Usage::default(),
+            wear: recovered.vitals.wear,
             first_age: recovered.vitals.age,
             age: recovered.vitals.age,
             dated: recovered.vitals.dated,
@@ -141,6 +146,20 @@ impl Logs {
     /// that was put back to an earlier state.
     pub fn commits(&self) -> u64 {
         self.commits
+    }
+
+    /// As of the last commit.
+    pub fn wear(&self) -> Wear {
+        self.wear
+    }
+
+    /// As last measured, which is within a second of any write.
+    pub fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    pub fn room_bytes(&self) -> i64 {
+        self.room
     }
 
     /// Whether writers should wait for the card to catch up.
@@ -323,8 +342,8 @@ impl Logs {
     /// Takes in what the writer reports, and names each log whose flushed offset moved.
     pub fn handle(&mut self, event: Event, mut on_flushed: impl FnMut(LogId)) {
         match event {
-            Event::Flushed { ticket, commits } => {
-                (self.flushed, self.commits) = (ticket, commits);
+            Event::Flushed { ticket, commits, wear } => {
+                (self.flushed, self.commits, self.wear) = (ticket, commits, wear);
                 while let Some(done) = self.unflushed.pop_front_if(|next| next.ticket <= ticket) {
                     self.unflushed_bytes -= done.bytes;
                     if let Some(log) =
@@ -351,10 +370,10 @@ impl Logs {
                     log.summary.note_lost(offsets);
                 }
             }
-            Event::Room { bytes, as_of } => {
+            Event::Room { bytes, as_of, usage } => {
                 let later = self.unflushed.iter().rev().take_while(|next| next.ticket > as_of);
                 self.room = bytes - later.map(|next| next.bytes as i64).sum::<i64>();
-                self.room_as_of = as_of;
+                (self.room_as_of, self.usage) = (as_of, usage);
             }
             Event::Trouble(trouble) => self.trouble = trouble,
         }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::compact::Order;
 use super::layout::Layout;
 use super::mend::Mend;
+use super::meter::Wear;
 use crate::wire::ids::LogId;
 
 /// The place of a command in the store's queue, counted from 1 at each start.
@@ -107,15 +108,23 @@ pub enum Command {
 #[derive(Clone, Debug)]
 pub enum Event {
     /// Every command up to `ticket` is on the card, in the store's first `commits` commits.
-    Flushed { ticket: Ticket, commits: u64 },
+    Flushed { ticket: Ticket, commits: u64, wear: Wear },
     /// Where a log's records lie in files, after the commands up to `as_of`.
     Settled { log: LogId, layout: Layout, as_of: Ticket },
     /// Readers are moved past these offsets from now on.
     Lost { log: LogId, offsets: Range<i64> },
     /// How much more may be appended after the commands up to `as_of`.
-    Room { bytes: i64, as_of: Ticket },
+    Room { bytes: i64, as_of: Ticket, usage: Usage },
     /// Writing fails, and the store keeps trying. `None` once it works again.
     Trouble(Option<Trouble>),
+}
+
+/// What the data folder holds, for the status.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub used_bytes: u64,
+    /// Entries in the folder of that name.
+    pub set_aside: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -7,10 +7,11 @@
 use std::io;
 use std::time::Duration;
 
+use super::aside::SET_ASIDE;
 use super::disk::{Disk, Open, is_out_of_space};
 use super::garbage::bytes_in;
 use super::journal;
-use super::queue::Event;
+use super::queue::{Event, Usage};
 use super::writer::{Store, StoreSettings};
 use crate::wire::ids::LogId;
 
@@ -140,7 +141,9 @@ impl Store {
             if budget.has_ballast == Some(true) { ballast / 2 } else { ballast / 2 * 3 };
         let on_volume = (free(self) + garbage) as i64 - kept_free;
         let bytes = on_volume.min(budget.limit as i64 - used) - unwritten;
-        self.events.push(Event::Room { bytes, as_of: self.submitted });
+        let set_aside = self.disk.list(SET_ASIDE).map_or(0, |entries| entries.len() as u32);
+        let usage = Usage { used_bytes: (used + unwritten) as u64, set_aside };
+        self.events.push(Event::Room { bytes, as_of: self.submitted, usage });
 
         let is_short = bytes - (garbage as i64) < budget.headroom();
         self.is_pressed |= is_short && !catalog.garbage.is_empty();

@@ -32,6 +32,10 @@ pub enum Question {
     },
     /// Answered with the uplink's report.
     Uplink,
+    /// Answered with the site's status, as `/status.json` has it or as text.
+    Site {
+        as_json: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,6 +2,8 @@
 
 pub mod access;
 pub mod batch;
+pub mod calendar;
+pub mod census;
 pub mod compression;
 pub mod ids;
 pub mod kafka;

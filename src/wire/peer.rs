@@ -11,6 +11,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::access::{Acl, AclFilter, Direction, Entity, User, UserEdit};
+use super::census::CensusMessage;
 use super::ids::{LogId, NodeId, StoreId, TopicId};
 use super::manage::{Order, Plan};
 use super::records::Marker;
@@ -132,6 +133,7 @@ pub enum Message<'a> {
     Replica(#[serde(borrow)] ReplicaMessage<'a>),
     Transaction(TransactionMessage),
     Uplink(UplinkMessage),
+    Census(CensusMessage),
 }
 
 /// Between a transaction's coordinator and the leaders of its partitions. A link keeps these in

@@ -110,14 +110,6 @@ pub enum UplinkMessage {
         id: u64,
         result: Result<Piece, i16>,
     },
-    /// For the forwarder.
-    AskForReport {
-        id: u64,
-    },
-    Report {
-        id: u64,
-        json: Bytes,
-    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

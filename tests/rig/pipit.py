@@ -21,8 +21,8 @@ Listeners = Mapping[str, Settings]
 
 
 def clean_env() -> dict[str, str]:
-    """The environment without pipit's settings, which the developer's shell may hold."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("PIPIT_")}
+    """The environment without pipit's settings, which the developer's shell or home folder may hold."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("PIPIT_")} | {"PIPIT_CLIENT_CONFIG": ""}
 
 
 def run(binary: Binary, *arguments: str, stdin: bytes = b"") -> bytes:

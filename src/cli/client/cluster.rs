@@ -14,6 +14,7 @@ use crate::wire::kafka::{ErrorCode, MetadataRequest};
 /// Long enough for a broker started by the previous line of a script, or for news of a new topic
 /// to reach every broker. Short enough for a typing mistake.
 const STARTUP_PATIENCE: Duration = Duration::from_secs(2);
+const BRIEF_PATIENCE: Duration = Duration::from_secs(8);
 /// Covers an election, and the reboot of a gateway.
 const FAILOVER_PATIENCE: Duration = Duration::from_secs(90);
 
@@ -57,22 +58,41 @@ impl DerefMut for Cluster {
 
 impl Cluster {
     pub fn connect(flags: Bootstrap) -> Result<Self, Failure> {
-        Self::connect_with(flags.addresses, flags.credentials.access()?)
+        let (addresses, credentials) = flags.completed()?;
+        Self::connect_with(addresses, credentials.access()?)
     }
 
     pub fn connect_with(bootstrap: Vec<Address>, access: Access) -> Result<Self, Failure> {
-        let brokers = Brokers::new(bootstrap, Arc::new(access));
-        let mut cluster = Self { brokers, patience_limit: FAILOVER_PATIENCE };
-        Patience::new(STARTUP_PATIENCE).retry(|| cluster.any_broker().map(drop)).map_err(|it| {
+        let mut cluster = Self::new(bootstrap, access);
+        cluster.reach().map(|()| cluster)
+    }
+
+    pub fn new(bootstrap: Vec<Address>, access: Access) -> Self {
+        Self {
+            brokers: Brokers::new(bootstrap, Arc::new(access)),
+            patience_limit: FAILOVER_PATIENCE,
+        }
+    }
+
+    pub fn reach(&mut self) -> Result<(), Failure> {
+        Patience::new(STARTUP_PATIENCE).retry(|| self.any_broker().map(drop)).map_err(|it| {
             let way_out = "start one with `pipit serve`, or name another with --bootstrap";
             if it.exit == Exit::Unreachable { it.and(way_out) } else { it }
-        })?;
-        Ok(cluster)
+        })
     }
 
     /// The same cluster over connections of its own.
     pub fn fork(&self) -> Self {
         Self { brokers: self.brokers.fork(), ..*self }
+    }
+
+    /// For a command that someone is waiting for: it outwaits an election, and no more.
+    pub fn connect_briefly(flags: Bootstrap) -> Result<Self, Failure> {
+        Ok(Self { patience_limit: BRIEF_PATIENCE, ..Self::connect(flags)? })
+    }
+
+    pub fn outwait_failovers(&mut self) {
+        self.patience_limit = FAILOVER_PATIENCE;
     }
 
     pub fn never_give_up(&mut self) {
@@ -102,7 +122,7 @@ impl Cluster {
         self.await_topic(name, false)?.ok_or_else(|| {
             let way_out = match self.similar_topic(name) {
                 Some(similar) => format!("did you mean {similar:?}?"),
-                None => format!("check the name, or create it with `pipit produce {name}`"),
+                None => format!("check the name, or create it with `pipit topic create {name}`"),
             };
             Failure::failed(format!("topic {name:?} does not exist; {way_out}"))
         })
@@ -112,7 +132,7 @@ impl Cluster {
         self.await_topic(name, true)?.ok_or_else(|| {
             Failure::failed(format!(
                 "topic {name:?} does not exist, and the broker did not create it; check the name, \
-                 or set topics.auto_create = true on the broker"
+                 or create it with `pipit topic create {name}`"
             ))
         })
     }

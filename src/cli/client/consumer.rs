@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use super::Cluster;
 use super::retry::Patience;
+use super::{Cluster, Positions, Start};
 use crate::cli::{Failure, say};
 use crate::client::{Address, REPLY_TIMEOUT, Setback, Topic, worse};
 use crate::wire::batch::{Batch, Unframed, batches};
 use crate::wire::kafka::{
-    ErrorCode, FetchPartition, FetchPartitionResponse, FetchRequest, FetchTopic,
-    ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic, READ_COMMITTED, list_offsets,
+    ErrorCode, FetchPartition, FetchPartitionResponse, FetchRequest, FetchTopic, READ_COMMITTED,
+    list_offsets,
 };
 use crate::wire::lean::Gather;
 use crate::wire::records::{Record, records};
@@ -23,18 +23,8 @@ const IDLE_WAIT_MS: i32 = 250;
 /// How soon a follower of the topic notices new partitions.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
 
-/// The next offset to read in each partition.
-pub type Positions = BTreeMap<i32, i64>;
-
-/// Takes a record, and says whether it wants another.
-pub type Sink<'a> = dyn FnMut(&Record<'_>) -> ControlFlow<()> + 'a;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Start {
-    Earliest,
-    Latest,
-    Offset(i64),
-}
+/// Takes a record with its partition, and says whether it wants another.
+pub type Sink<'a> = dyn FnMut(i32, &Record<'_>) -> ControlFlow<()> + 'a;
 
 struct Cursor {
     position: i64,
@@ -78,7 +68,7 @@ impl Cursor {
                 let wanted = self.position.max(self.first_wanted)..end;
                 if wanted.contains(&record.offset) && !is_hidden {
                     self.position = record.offset + 1;
-                    if sink(&record).is_break() {
+                    if sink(answer.partition_index, &record).is_break() {
                         return Ok(ControlFlow::Break(()));
                     }
                 }
@@ -148,22 +138,13 @@ impl Consumer {
 
     /// Begins to read `partitions`: at `resume` where that has a position, else at the start.
     pub fn add(&mut self, partitions: &[i32], resume: &Positions) -> Result<(), Failure> {
-        let mut is_retry = false;
-        let (starts, ends) = self.cluster.patience().retry(|| {
-            if std::mem::replace(&mut is_retry, true) {
-                self.cluster.try_another_contact();
-                self.cluster.refresh(&mut self.topic)?;
-            }
-            let starts = self.list_offsets(partitions, list_offsets::EARLIEST)?;
-            Ok((starts, self.list_offsets(partitions, list_offsets::LATEST)?))
-        })?;
-        for &partition in partitions {
-            let (earliest, first_end) = (starts[&partition], ends[&partition]);
+        let bounds = self.cluster.bounds(&mut self.topic, partitions, self.start)?;
+        for (&partition, bounds) in partitions.iter().zip(bounds) {
+            let first_end = bounds.end;
             let (position, first_wanted) = match (resume.get(&partition), self.start) {
                 (Some(&position), _) => (position, 0),
-                (None, Start::Earliest) => (earliest, 0),
-                (None, Start::Latest) => (first_end, 0),
                 (None, Start::Offset(offset)) => (offset.min(first_end), offset),
+                (None, _) => (bounds.wanted, 0),
             };
             // The end may only seem lower, as a new leader catches up.
             let is_past_end = position > first_end;
@@ -184,38 +165,6 @@ impl Consumer {
             ))),
             _ => Ok(()),
         }
-    }
-
-    /// An offset for each of `partitions`.
-    fn list_offsets(&mut self, partitions: &[i32], timestamp: i64) -> Result<Positions, Setback> {
-        let (routes, outcome) = self.cluster.route(&self.topic, partitions.iter().copied());
-        outcome?;
-        let mut offsets = Positions::new();
-        for (address, partitions) in routes {
-            let asked = partitions.iter().map(|&partition_index| ListOffsetsPartition {
-                partition_index,
-                timestamp,
-                ..Default::default()
-            });
-            let request = ListOffsetsRequest {
-                replica_id: -1,
-                isolation_level: READ_COMMITTED,
-                topics: vec![ListOffsetsTopic {
-                    name: &self.topic.name,
-                    partitions: asked.collect(),
-                }],
-                ..Default::default()
-            };
-            let response = self.cluster.connection(&address)?.call(&request, REPLY_TIMEOUT)?;
-            for partition in partitions {
-                let mut answers = response.topics.iter().flat_map(|topic| &topic.partitions);
-                let (code, offset) = (answers.find(|it| it.partition_index == partition))
-                    .map_or((ErrorCode::UNKNOWN_SERVER_ERROR, -1), |it| (it.error_code, it.offset));
-                Setback::unless_ok(format!("read {}", self.topic.describe(partition)), code)?;
-                offsets.insert(partition, offset);
-            }
-        }
-        Ok(offsets)
     }
 
     /// Fetches once from each leader. Trouble that may pass ends the round early, not the reading.
@@ -325,7 +274,8 @@ impl Consumer {
 
     /// Goes to the oldest record that is left, which skips nothing that could still be read.
     fn restart(&mut self, partitions: &[i32]) -> Result<(), Setback> {
-        for (partition, earliest) in self.list_offsets(partitions, list_offsets::EARLIEST)? {
+        let oldest = self.cluster.list_offsets(&self.topic, partitions, list_offsets::EARLIEST)?;
+        for (partition, earliest) in oldest {
             let Some(cursor) = self.cursors.get_mut(&partition) else { continue };
             if earliest == cursor.position {
                 let action = format!("read {}", self.topic.describe(partition));

@@ -8,14 +8,32 @@ use super::Cluster;
 use super::retry::Patience;
 use crate::cli::Failure;
 use crate::client::{REPLY_TIMEOUT, Setback, harmless};
-use crate::wire::kafka::{ErrorCode, ManageRequest};
+use crate::wire::kafka::{ErrorCode, ErrorMessage, ManageRequest};
 use crate::wire::manage::Question;
 
 /// Long enough for a node to find a controller, or to be sure that there is none.
-pub(super) const ELECTION: Duration = Duration::from_secs(4);
+const ELECTION: Duration = Duration::from_secs(4);
+
+pub(super) fn patience() -> Patience {
+    Patience::new(ELECTION)
+}
+
+pub(super) fn check(
+    action: &str,
+    code: ErrorCode,
+    message: &ErrorMessage<'_>,
+) -> Result<(), Setback> {
+    code.into_result().map_err(|code| Setback::refused(action, code, message.as_deref()))
+}
 
 impl Cluster {
     pub fn try_asking<T: DeserializeOwned>(&mut self, question: &Question) -> Result<T, Setback> {
+        let unreadable = "the broker's answer cannot be read; use the pipit that it runs";
+        serde_json::from_slice(&self.answer_to(question)?)
+            .map_err(|_| Setback::Final(Failure::failed(unreadable)))
+    }
+
+    fn answer_to(&mut self, question: &Question) -> Result<Vec<u8>, Setback> {
         let address = self.any_broker()?;
         let connection = self.in_use(&address);
         if matches!(question, Question::ChangeSecret { .. }) {
@@ -33,12 +51,16 @@ impl Cluster {
             }
             _ => return Err(failed(&harmless(&message))),
         }
-        serde_json::from_slice(response.answer)
-            .map_err(|_| failed("the broker's answer cannot be read; use the pipit that it runs"))
+        Ok(response.answer.to_vec())
+    }
+
+    pub fn ask_for_text(&mut self, question: &Question) -> Result<String, Failure> {
+        let answer = patience().retry(|| self.answer_to(question))?;
+        Ok(String::from_utf8_lossy(&answer).into_owned())
     }
 
     pub fn ask<T: DeserializeOwned>(&mut self, question: &Question) -> Result<T, Failure> {
-        Patience::new(ELECTION).retry(|| self.try_asking(question))
+        patience().retry(|| self.try_asking(question))
     }
 
     /// Asks any broker that `meet_the_rest` has found, and outwaits a failover.

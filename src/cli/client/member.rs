@@ -8,16 +8,15 @@ use std::time::Duration;
 
 use super::Cluster;
 use super::assignor::{self, Subscriber};
-use super::consumer::Positions;
+use super::coordinator::Coordinator;
+use super::offsets::Positions;
 use crate::cli::{Failure, say};
-use crate::client::{Address, REPLY_TIMEOUT, Setback, Topic};
+use crate::client::{REPLY_TIMEOUT, Setback, Topic};
 use crate::wire::kafka::{
-    CONSUMER_PROTOCOL_TYPE, ConsumerAssignment, ConsumerSubscription, ErrorCode,
-    FindCoordinatorRequest, HeartbeatRequest, JoinGroupRequest, JoinGroupRequestProtocol,
-    JoinGroupResponseMember, LeaveGroupRequest, MemberIdentity, OffsetCommitRequest,
-    OffsetCommitRequestPartition, OffsetCommitRequestTopic, OffsetFetchRequest,
-    OffsetFetchRequestGroup, OffsetFetchRequestTopic, Request, SyncGroupRequest,
-    SyncGroupRequestAssignment, read_versioned, write_versioned,
+    CONSUMER_PROTOCOL_TYPE, ConsumerAssignment, ConsumerSubscription, ErrorCode, HeartbeatRequest,
+    JoinGroupRequest, JoinGroupRequestProtocol, JoinGroupResponseMember, LeaveGroupRequest,
+    MemberIdentity, OffsetFetchRequestTopic, SyncGroupRequest, SyncGroupRequestAssignment,
+    read_versioned, write_versioned,
 };
 use crate::wire::lean::Gather;
 
@@ -27,62 +26,6 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long the group waits for this member to finish printing and join again.
 const REBALANCE_TIMEOUT: Duration = Duration::from_secs(60);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// The broker that coordinates a group, found again whenever it is lost.
-struct Coordinator {
-    cluster: Cluster,
-    group: String,
-    address: Option<Address>,
-}
-
-impl Coordinator {
-    fn call<R: Request>(
-        &mut self,
-        request: &R,
-        timeout: Duration,
-    ) -> Result<R::Response<'_>, Setback> {
-        // Put back only by an answer, so that any error leads to a new search.
-        let address = match self.address.take() {
-            Some(address) => address,
-            None => self.find().inspect_err(|_| self.cluster.try_another_contact())?,
-        };
-        if let Err(setback) = self.cluster.connection(&address) {
-            self.cluster.try_another_contact();
-            return Err(setback);
-        }
-        let response = self.cluster.in_use(&address).call(request, timeout)?;
-        self.address = Some(address);
-        Ok(response)
-    }
-
-    fn find(&mut self) -> Result<Address, Setback> {
-        let key = &*self.group;
-        let request = FindCoordinatorRequest { key, key_type: 0, coordinator_keys: vec![key] };
-        let response = self.cluster.ask_any(&request)?;
-        let (code, host, port) = match response.coordinators.first() {
-            Some(found) => (found.error_code, found.host, found.port),
-            None => (response.error_code, response.host, response.port),
-        };
-        Setback::unless_ok(format_args!("use group {key:?}"), code)?;
-        Ok(Address::advertised(host, port))
-    }
-
-    fn check(&mut self, action: &str, code: ErrorCode) -> Result<(), Setback> {
-        if matches!(code, ErrorCode::NOT_COORDINATOR | ErrorCode::COORDINATOR_NOT_AVAILABLE) {
-            self.address = None;
-            self.cluster.try_another_contact();
-        }
-        Setback::unless_ok(format_args!("{action} group {:?}", self.group), code).map_err(|it| {
-            if ends_generation(code) { Setback::Passing(it.into_failure()) } else { it }
-        })
-    }
-}
-
-fn ends_generation(code: ErrorCode) -> bool {
-    use ErrorCode as E;
-    [E::REBALANCE_IN_PROGRESS, E::ILLEGAL_GENERATION, E::UNKNOWN_MEMBER_ID, E::GROUP_ID_NOT_FOUND]
-        .contains(&code)
-}
 
 /// The heartbeats of one generation. They have a thread, because printing may block for long.
 struct Heartbeats {
@@ -129,7 +72,7 @@ pub struct Member {
 impl Member {
     pub fn new(cluster: Cluster, group: String, topic: String) -> Self {
         Self {
-            coordinator: Coordinator { cluster, group: group.clone(), address: None },
+            coordinator: Coordinator::new(cluster, &group),
             group,
             topic,
             member_id: String::new(),
@@ -239,68 +182,20 @@ impl Member {
     /// The group's position in those of `partitions` where it has one.
     pub fn committed(&mut self, topic: &Topic, partitions: &[i32]) -> Result<Positions, Failure> {
         let (name, topic_id, partition_indexes) = (&topic.name, topic.id, partitions.into());
-        let topics = Some(vec![OffsetFetchRequestTopic { name, topic_id, partition_indexes }]);
-        let group_id = &self.group;
-        let group =
-            OffsetFetchRequestGroup { group_id, topics: topics.clone(), ..Default::default() };
-        let request =
-            OffsetFetchRequest { group_id, topics, groups: vec![group], require_stable: true };
-        self.committed = self.coordinator.cluster.patience().retry(|| {
-            let response = self.coordinator.call(&request, REPLY_TIMEOUT)?;
-            let (mut code, topics) = match response.groups.first() {
-                Some(group) => (group.error_code, &group.topics),
-                None => (response.error_code, &response.topics),
-            };
-            let mut positions = Positions::new();
-            for answer in topics.iter().flat_map(|topic| &topic.partitions) {
-                if answer.error_code.is_error() {
-                    code = answer.error_code;
-                } else if answer.committed_offset >= 0 {
-                    positions.insert(answer.partition_index, answer.committed_offset);
-                }
-            }
-            self.coordinator.check("read the position of", code).map(|()| positions)
-        })?;
+        let asked = OffsetFetchRequestTopic { name, topic_id, partition_indexes };
+        self.committed = self.coordinator.positions(Some(asked))?.pop().unwrap_or_default().1;
         Ok(self.committed.clone())
     }
 
     /// Saves the positions that have moved. If the group has gone on without this member, it says
     /// so and leaves the member to join again.
     pub fn commit(&mut self, topic: &Topic, positions: Positions) -> Result<(), Failure> {
-        let moved =
-            positions.iter().filter(|&(index, offset)| self.committed.get(index) != Some(offset));
-        let partitions: Vec<_> = moved
-            .map(|(&partition_index, &committed_offset)| OffsetCommitRequestPartition {
-                partition_index,
-                committed_offset,
-                ..Default::default()
-            })
-            .collect();
-        if partitions.is_empty() || self.heartbeats.is_none() {
+        let mut moved = positions.clone();
+        moved.retain(|index, offset| self.committed.get(index) != Some(offset));
+        if moved.is_empty() || self.heartbeats.is_none() {
             return Ok(());
         }
-        let request = OffsetCommitRequest {
-            group_id: &self.group,
-            generation_id_or_member_epoch: self.generation,
-            member_id: &self.member_id,
-            topics: vec![OffsetCommitRequestTopic {
-                name: &topic.name,
-                topic_id: topic.id,
-                partitions,
-            }],
-            ..Default::default()
-        };
-        let is_saved = self.coordinator.cluster.patience().retry(|| {
-            let response = self.coordinator.call(&request, REPLY_TIMEOUT)?;
-            let answers = response.topics.iter().flat_map(|topic| &topic.partitions);
-            match answers.map(|answer| answer.error_code).find(|code| code.is_error()) {
-                Some(code) if ends_generation(code) => Ok(false),
-                code => self
-                    .coordinator
-                    .check("save the position of", code.unwrap_or_default())
-                    .map(|()| true),
-            }
-        })?;
+        let is_saved = self.coordinator.commit(&self.member_id, self.generation, topic, &moved)?;
         if is_saved {
             self.committed = positions;
         } else {

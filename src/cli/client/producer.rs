@@ -14,7 +14,7 @@ use crate::wire::kafka::{
     ApiVersionsRequest, ErrorCode, InitProducerIdRequest, PartitionProduceData, ProduceRequest,
     TopicProduceData,
 };
-use crate::wire::records::{self, BatchBuilder};
+use crate::wire::records::{self, BatchBuilder, OwnedHeaders, Record};
 
 /// Records are sent once they take this much, which keeps a batch within Kafka's default limit.
 const QUEUE_BYTES: usize = 900_000;
@@ -37,17 +37,30 @@ pub struct Unsent {
     pub line: u64,
 }
 
+#[derive(Clone, Default)]
+pub struct Draft {
+    /// `None` for now.
+    pub timestamp: Option<i64>,
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+    pub headers: OwnedHeaders,
+}
+
 struct Queued {
     line: u64,
     timestamp: i64,
-    key: Option<Box<[u8]>>,
-    value: Box<[u8]>,
+    draft: Draft,
 }
 
 impl Queued {
+    fn record(&self) -> Record<'_> {
+        let Draft { key, value, headers, .. } = &self.draft;
+        let (key, value, headers) = (key.as_deref(), value.as_deref(), headers.borrowed());
+        Record { offset: 0, timestamp: self.timestamp, key, value, headers }
+    }
+
     fn bytes(&self) -> usize {
-        let key_bytes = self.key.as_ref().map_or(0, |key| key.len());
-        BatchBuilder::RECORD_OVERHEAD_BYTES + key_bytes + self.value.len()
+        self.record().most_bytes()
     }
 }
 
@@ -74,7 +87,7 @@ impl Queue {
             builder.set_producer(records::Producer { id, epoch, base_sequence: self.sequence });
         }
         for record in self.records.iter().take(self.in_doubt) {
-            builder.push(record.timestamp, record.key.as_deref(), Some(&record.value));
+            builder.add(&record.record());
         }
         builder.finish(Compression::None)
     }
@@ -119,7 +132,7 @@ impl Backlog {
             Some(&Queued { line, .. }) if count == 1 => {
                 let failure = Failure::failed(format!(
                     "line {line} is longer than topic {topic:?} allows; shorten it, or raise the \
-                     topic's max.message.bytes"
+                     topic's max.message.bytes with `pipit topic alter`"
                 ));
                 self.stop_at(Unsent { failure, line });
             }
@@ -190,11 +203,11 @@ impl Producer {
     }
 
     /// Queues a record, after sending the others if the queue is full.
-    pub fn push(&mut self, line: u64, key: Option<&[u8]>, value: &[u8]) -> Result<(), Unsent> {
-        let by_key = || key.map(|key| partition_for_key(key, self.partition_count));
+    pub fn push(&mut self, line: u64, draft: Draft) -> Result<(), Unsent> {
+        let by_key = || draft.key.as_ref().map(|key| partition_for_key(key, self.partition_count));
         let partition = self.only_partition.or_else(by_key).unwrap_or(0);
-        let timestamp = crate::runtime::date::now().as_millis() as i64;
-        let record = Queued { line, timestamp, key: key.map(Box::from), value: value.into() };
+        let now = || crate::runtime::date::now().as_millis() as i64;
+        let record = Queued { line, timestamp: draft.timestamp.unwrap_or_else(now), draft };
         if self.queued_bytes + record.bytes() > QUEUE_BYTES {
             self.flush()?;
         }

@@ -1,24 +1,15 @@
 //! Changing passwords and ACLs, through Kafka's own requests.
 
 use super::Cluster;
-use super::retry::Patience;
+use super::manage::{check, patience};
 use crate::auth::scram;
 use crate::cli::Failure;
-use crate::client::Setback;
 use crate::runtime::random;
 use crate::wire::access::{Acl, Hash};
 use crate::wire::kafka::{
     AclBinding, AlterUserScramCredentialsRequest, CreateAclsRequest, DeleteAclsRequest,
-    DescribeAclsRequest, ErrorCode, ErrorMessage, ScramCredentialUpsertion,
+    DescribeAclsRequest, ScramCredentialUpsertion,
 };
-
-fn check(action: &str, code: ErrorCode, message: &ErrorMessage<'_>) -> Result<(), Setback> {
-    code.into_result().map_err(|code| Setback::refused(action, code, message.as_deref()))
-}
-
-fn patience() -> Patience {
-    Patience::new(super::manage::ELECTION)
-}
 
 impl Cluster {
     /// For every mechanism. The password itself is not sent.

@@ -86,7 +86,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         report.storage(&options.data_dir);
         report.clock();
         if !runs_on_others {
-            for listener in &options.listeners {
+            for listener in options.all_listeners() {
                 report.port(&listener.key("listen"), listener.address, is_running);
             }
             if options.secret.is_some() {

@@ -22,7 +22,7 @@ const CENTURY_DAYS: u64 = 36_500;
 
 impl Report {
     pub(super) fn certificates(&mut self, options: &Options) {
-        if !options.listeners.iter().any(|it| it.has_tls) {
+        if !options.has_tls() {
             return;
         }
         let expiry = match ServerTls::load(&options.tls, Vec::new()) {
@@ -96,6 +96,7 @@ pub fn connect(
     listener: &Listening,
     credentials: &Credentials,
 ) -> Result<Cluster, Failure> {
+    let (credentials, _) = credentials.clone().completed()?;
     let (mut tls, mut login) = (None, None);
     let own = options.tls.issuer.as_ref().or(options.tls.certificate.as_ref());
     if let Some(own) = own.filter(|_| listener.has_tls) {

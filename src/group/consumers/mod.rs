@@ -219,6 +219,10 @@ impl Consumers {
         if epoch == member.epoch { Ok(()) } else { Err(ErrorCode::STALE_MEMBER_EPOCH) }
     }
 
+    pub fn client_ids(&self) -> impl Iterator<Item = &str> {
+        self.members.values().map(|member| &*member.lasting.client_id)
+    }
+
     pub fn describe<'a>(
         &'a self,
         group: &'a Group,

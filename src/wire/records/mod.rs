@@ -86,13 +86,34 @@ impl<'a> Headers<'a> {
         buffer.clear();
         buffer.extend_from_slice(self.bytes);
         for (name, value) in more.iter().filter_map(|&(name, value)| Some((name, value?))) {
-            for text in [name, value] {
-                build::put_varint(buffer, text.len() as i64);
-                buffer.extend_from_slice(text.as_bytes());
-            }
+            put_header(buffer, name, Some(value.as_bytes()));
             self.count += 1;
         }
         Self { count: self.count, bytes: buffer }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct OwnedHeaders {
+    count: usize,
+    bytes: Vec<u8>,
+}
+
+impl OwnedHeaders {
+    pub fn push(&mut self, name: &str, value: Option<&[u8]>) {
+        put_header(&mut self.bytes, name, value);
+        self.count += 1;
+    }
+
+    pub fn borrowed(&self) -> Headers<'_> {
+        Headers { count: self.count, bytes: &self.bytes }
+    }
+}
+
+fn put_header(out: &mut Vec<u8>, name: &str, value: Option<&[u8]>) {
+    for field in [Some(name.as_bytes()), value] {
+        build::put_varint(out, field.map_or(-1, |bytes| bytes.len() as i64));
+        out.extend_from_slice(field.unwrap_or_default());
     }
 }
 

@@ -1,6 +1,7 @@
 //! The fields of a certificate (RFC 5280) that pipit acts on.
 
 use super::der::{self, BOOLEAN, INTEGER, OCTET_STRING, OID, Reader, SEQUENCE, explicit};
+use crate::wire::calendar;
 
 pub(super) const SUBJECT_KEY_ID: &[u8] = &[0x55, 0x1d, 14];
 pub(super) const BASIC_CONSTRAINTS: &[u8] = &[0x55, 0x1d, 19];
@@ -127,13 +128,8 @@ fn seconds(time: der::Value<'_>) -> Option<u64> {
         (der::GENERALIZED_TIME, [century, year, rest @ ..]) => (century * 100 + year, rest),
         _ => return None,
     };
-    let &[month @ 1..=12, day @ 1..=31, hour, minute, second] = rest else { return None };
-    // In a year that starts in March, the leap day comes last.
-    let (year, month) = if month < 3 { (year - 1, month + 9) } else { (year, month - 3) };
-    const DAYS_BEFORE_1970: i64 = 719_468;
-    let leap_days = year / 4 - year / 100 + year / 400;
-    let days = year * 365 + leap_days + (month * 153 + 2) / 5 + day - 1 - DAYS_BEFORE_1970;
-    Some((((days * 24 + hour) * 60 + minute) * 60 + second).try_into().unwrap_or(0))
+    let &[month, day, hour, minute, second] = rest else { return None };
+    Some(calendar::seconds([year, month, day, hour, minute, second])?.try_into().unwrap_or(0))
 }
 
 /// An elliptic-curve key, in SEC1 or PKCS #8, as SEC1 with this public point. Java leaves the

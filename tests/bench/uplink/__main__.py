@@ -4,6 +4,7 @@ import argparse
 import itertools
 import json
 import random
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -52,6 +53,10 @@ class Bench:
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.folder))
+
+    def copy(self, folder: Path) -> Path:
+        """A gateway remembers what it has forwarded, and would not send it again to the next Kafka."""
+        return shutil.copytree(folder, self.new_folder(), dirs_exist_ok=True)
 
     def fill_with_noise(self, total_bytes: float) -> tuple[Path, int]:
         noise, folder = random.Random(1), self.new_folder()
@@ -116,7 +121,10 @@ def long_link(bench: Bench) -> dict[str, Figures]:
     cases = {**FORWARDERS, **{f"{name}, tuned Kafka": forward for name, forward in FORWARDERS.items()}}
     for name, forward in cases.items():
         settings = {} if name in FORWARDERS else {"socket.receive.buffer.bytes": "-1"}
-        with bench.long_link(settings) as (kafka, central, link), forward(bench.binary, folder, kafka.address, "site") as server:
+        with (
+            bench.long_link(settings) as (kafka, central, link),
+            forward(bench.binary, bench.copy(folder), kafka.address, "site") as server,
+        ):
             started, before = time_until(server, lambda: link.up.carried_bytes > 200_000), link.up.carried_bytes
             with central.entered():
                 seconds = time_until(server, lambda: offsets_in(kafka.address, f"site.{TOPIC}") >= count) - started
@@ -134,7 +142,7 @@ def cap(bench: Bench) -> dict[str, Figures]:
     with bench.long_link() as (kafka, _central, link):
         for rate in (10_000, 100_000, 500_000):
             start = link.up.carried_bytes
-            with uplink(bench.binary, folder, kafka.address, f"at-{rate}", {"max_rate": rate}) as node:
+            with uplink(bench.binary, bench.copy(folder), kafka.address, f"at-{rate}", {"max_rate": rate}) as node:
                 started = time_until(node, lambda: link.up.carried_bytes > start + 3 * rate + 20_000)  # noqa: B023
                 before = link.up.carried_bytes
                 time.sleep(60 * bench.scale)

@@ -1,4 +1,4 @@
-//! Settings, patterns, SCRAM, certificates and lines. An input's first byte says which.
+//! Settings, patterns, SCRAM, certificates, lines and HTTP. An input's first byte says which.
 
 use std::io::Write;
 use std::net::{IpAddr, SocketAddr};
@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use pipit::auth::scram::{self, Attempt, Challenge, Opening};
 use pipit::cluster::{SETTINGS, TopicSettings};
 use pipit::config::{self, Files, Given, Overrides};
+use pipit::status::http;
 use pipit::wire::access::{Credential, Hash};
 use pipit::wire::pattern::Pattern;
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -22,7 +23,7 @@ struct Parser {
     run: fn(&[u8]) -> bool,
 }
 
-const PARSERS: [Parser; 9] = [
+const PARSERS: [Parser; 10] = [
     Parser { seeds: settings_files, run: read_settings },
     Parser { seeds: topic_settings, run: read_topic_settings },
     Parser { seeds: patterns, run: read_pattern },
@@ -35,6 +36,7 @@ const PARSERS: [Parser; 9] = [
     Parser { seeds: certificates::names, run: certificates::read_name },
     Parser { seeds: certificates::pem_files, run: certificates::read_pem },
     Parser { seeds: || saved_in_every_way("one\n\ntwo \u{1f426}\nthree"), run: split_lines },
+    Parser { seeds: http_requests, run: read_http },
 ];
 
 fn seeds() -> Vec<Vec<u8>> {
@@ -121,6 +123,24 @@ fn read_settings(text: &[u8]) -> bool {
             false
         }
     }
+}
+
+fn http_requests() -> Vec<Vec<u8>> {
+    [
+        "GET /metrics?a HTTP/1.1\r\nAuthorization: Basic YTpi\r\nConnection: close\r\n\r\n",
+        "HEAD / HTTP/1.0\n\n",
+    ]
+    .map(Vec::from)
+    .into()
+}
+
+fn read_http(bytes: &[u8]) -> bool {
+    let Some(end) = http::end_of_head(bytes) else {
+        assert!(bytes.len() < http::HEAD_BYTES_MAX);
+        return false;
+    };
+    assert!((1..=http::HEAD_BYTES_MAX).contains(&end));
+    http::Request::parse(&bytes[..end]).is_ok()
 }
 
 fn topic_settings() -> Vec<Vec<u8>> {

@@ -38,7 +38,7 @@ DELIBERATE: dict[str, list[str]] = {
         r"^DescribeQuorum v\d \(plain.*\) .*\.(leader_epoch|high_watermark|log_end_offset|last_\w+_timestamp): \d+ != \d+$",
         r"^DescribeQuorum v\d \(plain.*\) .*\.listeners\[(CONTROLLER|PEER) 127.0.0.1\]: ",
     ],
-    "DescribeLogDirs gives": [r"^DescribeLogDirs .*\.(log_dir: '/.*' != '/.*'|(total|usable)_bytes: \d+ != -1)$"],
+    "DescribeLogDirs gives": [r"^DescribeLogDirs .*\.(log_dir: '/.*' != '/.*'|(total|usable)_bytes: \d+ != \d+)$"],
     "unknown kind in an ACL": [
         r"^CreateAcls v\d \((matching pattern|\w+ 1)\) .*\.error_code: -1 != 42$",
         r"^(Create|Describe|Delete)Acls v\d \(\w+ 0\) : \{'connection': 'closed'\} != .*'error_code': 42",

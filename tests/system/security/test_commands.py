@@ -11,32 +11,11 @@ from contextlib import contextmanager
 import pytest
 
 from rig.access import add_user
-from rig.pipit import clean_env, running_node
+from rig.pipit import running_node
 from rig.sasl import MECHANISMS, Login, can_log_in
 from rig.secure import ADMIN, Authority, running_secure_node
+from rig.shell import Shell
 from rig.waiting import PATIENCE_SECONDS
-
-
-class Shell:
-    """Runs commands with these PIPIT_ variables."""
-
-    def __init__(self, binary, **variables):
-        self.binary = binary
-        self.env = clean_env() | {f"PIPIT_{name.upper()}": str(value) for name, value in variables.items()}
-
-    def run(self, words, *more, stdin=""):
-        command = [*self.binary, *words.split(), *more]
-        return subprocess.run(command, input=stdin, capture_output=True, text=True, env=self.env, timeout=PATIENCE_SECONDS)
-
-    def ok(self, words, *more, stdin=""):
-        result = self.run(words, *more, stdin=stdin)
-        assert result.returncode == 0, result.stderr
-        return result.stdout
-
-    def refused(self, words, *more, stdin="", code=1):
-        result = self.run(words, *more, stdin=stdin)
-        assert (result.returncode, "still trying" in result.stderr) == (code, False), result.stderr
-        return result.stderr
 
 
 @pytest.fixture
@@ -156,7 +135,7 @@ def test_a_rule_that_would_do_nothing_is_a_mistake(pipit):
 def test_each_way_in_works_and_each_mistake_is_named(pipit, secure_node, authority, tmp_path):
     plain, tls, certified = (f"-b {secure_node.listeners[name]}" for name in ("sasl", "tls", "certified"))
     shell, ca, other = Shell(pipit, password=ADMIN.password), f"--ca {authority.ca}", Authority(pipit, tmp_path / "other")
-    ours, theirs = ("--certificate {} --key {}".format(*each.client("maria")) for each in (authority, other))
+    ours, theirs = ("--certificate {} --certificate-key {}".format(*each.client("maria")) for each in (authority, other))
     add_user(secure_node.address, Login("older", ADMIN.password), ["SCRAM-SHA-256"])
     shell.ok(f"user admin older -b {secure_node.address}")
     shell.ok(f"user add CN=maria --admin --no-password -b {secure_node.address}")

@@ -1,5 +1,7 @@
 //! Flags and values that several commands share.
 
+mod file;
+
 use std::ffi::OsString;
 use std::net::Ipv6Addr;
 use std::os::unix::ffi::OsStringExt;
@@ -13,6 +15,7 @@ use super::{Failure, password};
 use crate::auth::Mechanism;
 use crate::client::{Access, Address, Login, Terms};
 use crate::runtime::{Dialler, tls};
+use crate::wire::kafka::ApiKey;
 
 const LOGGING_IN: &str = "Logging in";
 const DEFAULT_PORT: u16 = 9092;
@@ -21,23 +24,33 @@ const MAX_TOPIC_NAME_BYTES: usize = 249;
 #[derive(clap::Args)]
 pub struct Bootstrap {
     /// Any broker of the cluster as HOST or HOST:PORT, or several with commas between
+    /// [default: 127.0.0.1:9092]
     #[arg(
         short = 'b',
         long = "bootstrap",
         env = "PIPIT_BOOTSTRAP",
         value_name = "ADDR",
-        default_value = "127.0.0.1:9092",
         value_delimiter = ',',
         value_parser = address,
         global = true,
     )]
-    pub addresses: Vec<Address>,
+    addresses: Vec<Address>,
     #[command(flatten)]
-    pub credentials: Credentials,
+    credentials: Credentials,
+}
+
+impl Bootstrap {
+    /// With what the flags and the environment leave open taken from the user's file.
+    pub fn completed(self) -> Result<(Vec<Address>, Credentials), Failure> {
+        let (credentials, from_file) = self.credentials.completed()?;
+        let local = vec![Address { host: "127.0.0.1".to_owned(), port: DEFAULT_PORT }];
+        let addresses = [self.addresses, from_file].into_iter().find(|it| !it.is_empty());
+        Ok((addresses.unwrap_or(local), credentials))
+    }
 }
 
 // An empty value counts as none, so that a flag can undo a variable.
-#[derive(clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 pub struct Credentials {
     /// Log in as this user. The password comes from a file, PIPIT_PASSWORD or the terminal
     #[arg(long, env = "PIPIT_USER", value_name = "NAME", global = true, help_heading = LOGGING_IN)]
@@ -55,8 +68,13 @@ pub struct Credentials {
     #[arg(long, env = "PIPIT_CERTIFICATE", value_name = "FILE", global = true, help_heading = LOGGING_IN)]
     certificate: Option<OsString>,
     /// Its key, if that is in another file
-    #[arg(long, env = "PIPIT_KEY", value_name = "FILE", global = true, help_heading = LOGGING_IN)]
-    key: Option<OsString>,
+    #[arg(long, env = "PIPIT_CERTIFICATE_KEY", value_name = "FILE", global = true, help_heading = LOGGING_IN)]
+    certificate_key: Option<OsString>,
+    /// Take these and the broker's address from this file [default: ~/.config/pipit/client.toml]
+    #[arg(long, env = "PIPIT_CLIENT_CONFIG", value_name = "FILE", global = true, help_heading = LOGGING_IN)]
+    client_config: Option<OsString>,
+    #[arg(skip)]
+    password_in_file: Option<String>,
 }
 
 fn path(value: &Option<OsString>) -> Option<&Path> {
@@ -67,7 +85,7 @@ impl Credentials {
     pub fn access(&self) -> Result<Access, Failure> {
         let tls = match path(&self.ca) {
             Some(ca) => Some(self.tls_trusting(ca)?),
-            None if self.has_certificate() || path(&self.key).is_some() => {
+            None if self.has_certificate() || path(&self.certificate_key).is_some() => {
                 return Err(Failure::usage("a client certificate needs TLS; give --ca too"));
             }
             None => None,
@@ -80,13 +98,13 @@ impl Credentials {
     }
 
     pub fn tls_trusting(&self, ca: &Path) -> Result<Arc<ClientConfig>, Failure> {
-        tls::client_config(&Terms::FLAGS, ca, path(&self.certificate), path(&self.key))
+        tls::client_config(&Terms::FLAGS, ca, path(&self.certificate), path(&self.certificate_key))
             .map_err(Failure::usage)
     }
 
     pub fn login(&self) -> Result<Option<Login>, Failure> {
         let Some(user) = self.login.clone().filter(|it| !it.is_empty()) else { return Ok(None) };
-        let given = std::env::var_os("PIPIT_PASSWORD").filter(|it| !it.is_empty());
+        let given = password_variable().or(self.password_in_file.clone().map(OsString::from));
         let password = match (path(&self.login_password_file), given) {
             (Some(file), _) => password::from_file(file)?,
             (None, Some(password)) => password.into_vec(),
@@ -97,9 +115,15 @@ impl Credentials {
     }
 }
 
+fn password_variable() -> Option<OsString> {
+    std::env::var_os("PIPIT_PASSWORD").filter(|it| !it.is_empty())
+}
+
 pub fn access(tls: Option<Arc<ClientConfig>>, login: Option<Login>) -> Access {
     let (has_tls, network) = (tls.is_some(), Arc::new(Dialler::new(tls)));
-    Access { network, has_tls, login, terms: &Terms::FLAGS, timeout: None, newest_versions: &[] }
+    // Later versions name the topics of a group's positions by id alone.
+    let newest_versions = &[(ApiKey::OffsetFetch, 9)];
+    Access { network, has_tls, login, terms: &Terms::FLAGS, timeout: None, newest_versions }
 }
 
 fn mechanisms() -> impl TypedValueParser<Value = Mechanism> {
@@ -133,6 +157,12 @@ pub fn topic_name(text: &str) -> Result<String, String> {
         return Ok(text.into());
     }
     Err(format!("use 1 to {MAX_TOPIC_NAME_BYTES} ASCII letters, digits, '.', '_' and '-'"))
+}
+
+pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) =
+        text.split_once('=').filter(|it| !it.0.is_empty()).ok_or("write NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
 }
 
 /// A tab is hard to type in a shell, so `\t` stands for one.

@@ -1,0 +1,6 @@
+import js from "@eslint/js";
+import globals from "globals";
+
+const markup = ["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property) => ({ property, message: "Names must stay text." }));
+
+export default [js.configs.recommended, { languageOptions: { globals: globals.browser }, rules: { "no-restricted-properties": ["error", ...markup] } }];

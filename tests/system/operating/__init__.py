@@ -1,0 +1,1 @@
+"""Running a site with pipit's own commands, page and metrics."""
