@@ -110,14 +110,20 @@ impl Packet {
 impl Pipe {
     /// How much to gather before sending: half a window, or a second's worth under a cap.
     pub fn parcel_bytes(&self, bytes_per_second: Option<u64>) -> usize {
-        let sent =
-            (self.window_bytes as u64 / 2).min(bytes_per_second.unwrap_or(u64::MAX)) as usize;
+        // More than a socket takes at once would leave the other stripes idle meanwhile.
+        let most = if self.is_striped() { CONNECTION_BYTES } else { usize::MAX };
+        let sent = ((self.window_bytes / 2).min(most) as u64)
+            .min(bytes_per_second.unwrap_or(u64::MAX)) as usize;
         (sent * self.compression_ratio).clamp(PARCEL_BYTES_MIN, PARCEL_BYTES_MAX)
+    }
+
+    pub fn is_striped(&self) -> bool {
+        self.stripes > 1
     }
 
     /// Between shipments. Each further connection costs a handshake, and is not kept idle.
     pub fn set_backlogged(&mut self, far: &mut Far, is_backlogged: bool) {
-        let is_fast = self.stripes > 1 || self.window_bytes > 2 * CONNECTION_BYTES;
+        let is_fast = self.is_striped() || self.window_bytes > 2 * CONNECTION_BYTES;
         self.stripes = if is_backlogged && is_fast { STRIPES } else { 1 };
         far.brokers.hang_up(self.stripes);
     }

@@ -22,6 +22,8 @@ use crate::wire::uplink::{Chore, Piece, Position};
 /// So that their positions fit one batch.
 pub const TOPICS_MAX: usize = 1000;
 const READ_AGAIN_AFTER: Duration = Duration::from_secs(1);
+/// A parcel that takes this long has waited for the link, so there is time to read a piece again.
+const HELD_UP: Duration = Duration::from_millis(20);
 const DEAD_LETTER_BYTES: usize = 256 << 10;
 
 pub struct Shipment<'a> {
@@ -36,6 +38,8 @@ pub struct Shipment<'a> {
     top_rank: u8,
     gathered_bytes: usize,
     must_end: bool,
+    /// The rest of the piece waits, so that the next partition keeps another stripe busy.
+    must_yield: bool,
 }
 
 /// Refused records of one piece, on their way to the dead-letter topic.
@@ -65,6 +69,7 @@ impl<'a> Shipment<'a> {
             top_rank,
             gathered_bytes,
             must_end,
+            must_yield: false,
         }
     }
 
@@ -81,7 +86,8 @@ impl<'a> Shipment<'a> {
             && let Some(next @ (rank, _, index, partition)) = queue.pop_front()
         {
             let had_moved = self.loads[index].has_moved();
-            let is_read = self.take_piece(index, partition, &mut scratch)?;
+            let has_rivals = queue.front().is_some_and(|other| other.0 == rank);
+            let is_read = self.take_piece(index, partition, has_rivals, &mut scratch)?;
             if is_read && self.loads[index].legs[partition as usize].until.is_some() {
                 queue.insert(queue.partition_point(|other| other.0 <= rank), next);
             }
@@ -99,6 +105,7 @@ impl<'a> Shipment<'a> {
         &mut self,
         index: usize,
         partition: i32,
+        has_rivals: bool,
         scratch: &mut Vec<u8>,
     ) -> Result<bool, Halt> {
         let load = &self.loads[index];
@@ -108,7 +115,9 @@ impl<'a> Shipment<'a> {
         let log = LogId { topic: load.id, partition };
         let code = match self.desk.run_errand(Some(log), Chore::Read { from, noted, until })? {
             Ok(piece) if piece.offsets == (from.offset..from.offset) => ErrorCode::NONE,
-            Ok(piece) => return self.unpack(index, partition, &piece, scratch).map(|()| true),
+            Ok(piece) => {
+                return self.unpack(index, partition, &piece, has_rivals, scratch).map(|()| true);
+            }
             Err(code) => code,
         };
         let (now, mut ledger) = (self.desk.now(), self.desk.ledger()?);
@@ -127,6 +136,7 @@ impl<'a> Shipment<'a> {
         index: usize,
         partition: i32,
         piece: &Piece,
+        has_rivals: bool,
         scratch: &mut Vec<u8>,
     ) -> Result<(), Halt> {
         let (desk, id) = (self.desk, self.loads[index].id);
@@ -162,7 +172,8 @@ impl<'a> Shipment<'a> {
                 ];
                 record.headers = record.headers.with(&added, &mut headers);
                 self.gather(index, partition, &record, spread)?;
-                if self.must_end && record.offset + 1 < piece.offsets.end {
+                let yields = std::mem::take(&mut self.must_yield) && has_rivals;
+                if (self.must_end || yields) && record.offset + 1 < piece.offsets.end {
                     position = Position { offset: record.offset + 1, epoch: batch.leader_epoch() };
                     break 'piece;
                 }
@@ -189,7 +200,9 @@ impl<'a> Shipment<'a> {
         {
             let rank = load.rank;
             let packets = self.seal();
+            let sealed_at = self.desk.now();
             self.dispatch(packets, false)?;
+            self.must_yield = self.pipe.is_striped() && self.desk.now() >= sealed_at + HELD_UP;
             self.must_end =
                 rank > self.top_rank || self.desk.now() >= self.deadline || self.is_overtaken()?;
         }

@@ -29,7 +29,7 @@ def test_the_figures_are_those_of_the_traffic(pipit, site):
     leader = site.nodes[metadata(site.nodes[0].address).topics["readings"][0].leader - 101]
     shell, batch = Shell(pipit, bootstrap=leader.address), batch_of(b"21.5")
     with Connection(leader.address) as connection:
-        assert [append(connection, "readings", batch) for _ in range(70)] == [0] * 70
+        assert [append(connection, "readings", batch) for _ in range(70)] == list(range(70))
         assert append(connection, "readings", batch[:-1] + b"?") != 0
         assert len(fetch(connection, "readings", 68)) == 2 * len(batch)
     shell.ok("group reset export --topic readings --to 45 --yes")
