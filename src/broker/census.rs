@@ -60,13 +60,9 @@ impl Broker {
     fn totals(&self) -> Totals {
         let (totals, wear) = (self.gathering.totals, self.logs.wear());
         let (flash_bytes, used_bytes) = (wear.written_bytes, self.logs.usage().used_bytes);
-        let sample = Sample { flash_bytes, used_bytes, ..totals.sample };
-        Totals {
-            sample,
-            flushes: wear.flushes,
-            dropped_offsets: self.replicas.dropped_offsets(),
-            ..totals
-        }
+        let dropped_offsets = self.replicas.dropped_offsets();
+        let sample = Sample { flash_bytes, used_bytes, dropped_offsets, ..totals.sample };
+        Totals { sample, flushes: wear.flushes, ..totals }
     }
 
     pub(super) fn keep_history(&mut self) {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use clap::builder::NonEmptyStringValueParser;
 use serde::Serialize;
 
 use super::client::{Bounds, Cluster, Coordinator, Group, Positions, Reader, Start};
@@ -35,7 +36,10 @@ enum Command {
     /// List the groups, with their lag
     List,
     /// Show a group's position, lag and reader in each partition
-    Describe { group: String },
+    Describe {
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        group: String,
+    },
     /// Move the position of a group whose consumers are stopped
     Reset(Reset),
     /// Forget a group whose consumers are stopped
@@ -49,6 +53,7 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Reset {
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     group: String,
     /// Where it is to go on from
     #[arg(long, value_name = position::NAME, value_parser = position::parse)]
@@ -67,7 +72,7 @@ struct Reset {
     yes: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Report {
     name: String,
     state: String,
@@ -92,6 +97,8 @@ struct Step {
     partition: i32,
     from: Option<i64>,
     to: i64,
+    /// Or fewer than none, for those that it will read again.
+    skipped: Option<i64>,
 }
 
 /// By topic, since many groups read the same ones.
@@ -104,15 +111,24 @@ pub fn run(Args { command, bootstrap, json }: Args) -> Result<(), Failure> {
         |name: &str| Failure::failed(format!("there is no group {name:?}; see `pipit group list`"));
     match command {
         Command::List => {
-            let (names, gap) = coordinator.cluster.group_names()?;
+            let (names, mut gap) = coordinator.cluster.group_names()?;
             let mut reports = Vec::new();
             for name in &names {
-                reports.extend(report(coordinator, name, known)?);
+                // One that is closed to this user, or out of reach, does not hide the others.
+                let found = report(coordinator, name, known).unwrap_or_else(|failure| {
+                    gap.get_or_insert(failure);
+                    Some(Report {
+                        name: name.clone(),
+                        state: "unknown".to_owned(),
+                        ..Report::default()
+                    })
+                });
+                reports.extend(found);
             }
             if gap.is_none() || !reports.is_empty() {
                 print_report(json, &reports, |reports| show_list(reports))?;
             }
-            gap.map_or(Ok(()), |failure| Err(failure.and("its groups are missing here")))
+            gap.map_or(Ok(()), |failure| Err(failure.and("so this list is not whole")))
         }
         Command::Describe { group } => {
             let report = report(coordinator, &group, known)?.ok_or_else(|| missing(&group))?;
@@ -172,13 +188,22 @@ fn report(
             }
         }
     }
-    let (cluster, mut lag, mut partitions) = (&mut coordinator.cluster, Some(0), Vec::new());
-    for ((topic, partition), reading) in readings {
+    let (cluster, mut topics) =
+        (&mut coordinator.cluster, Vec::from_iter(readings.keys().map(|it| it.0.clone())));
+    topics.dedup();
+    for topic in topics {
         let bounds = known.entry(topic.clone()).or_insert_with(|| {
             let found = cluster.look_up(&[&topic], false).ok().and_then(|mut all| all.pop()?.ok());
             found.map_or(Vec::new(), |topic| cluster.known_bounds(&topic))
         });
-        let bounds = bounds.get(partition as usize).copied().flatten();
+        (0..bounds.len() as i32)
+            .for_each(|partition| _ = readings.entry((topic.clone(), partition)).or_default());
+    }
+    // A broker leaves out the topics that this user may not see, so no position is no proof of no lag.
+    let (mut lag, mut partitions) =
+        (readings.values().any(|it| it.position.is_some()).then_some(0), Vec::new());
+    for ((topic, partition), reading) in readings {
+        let bounds = known[&topic].get(partition as usize).copied().flatten();
         // What has expired can no longer be read, and so is no lag.
         let behind = bounds.zip(reading.position).map(|(held, position)| {
             held.end.saturating_sub(position.max(held.first)).max(0) as u64
@@ -217,13 +242,10 @@ fn reset(coordinator: &mut Coordinator, args: &Reset, json: bool) -> Result<(), 
         };
         let bounds = coordinator.cluster.bounds(&mut topic, &partitions, args.to)?;
         let mut after = Positions::new();
-        for (partition, Bounds { wanted: to, .. }) in partitions.into_iter().zip(bounds) {
-            steps.push(Step {
-                topic: name.clone(),
-                partition,
-                from: before.get(&partition).copied(),
-                to,
-            });
+        for (partition, Bounds { wanted: to, first, .. }) in partitions.into_iter().zip(bounds) {
+            let from = before.get(&partition).copied();
+            let skipped = from.map(|from| to.saturating_sub(from.max(first)));
+            steps.push(Step { topic: name.clone(), partition, from, to, skipped });
             after.insert(partition, to);
         }
         commits.push((topic, after));
@@ -285,9 +307,9 @@ fn show_details(Report { name, state, lag, members, partitions }: &Report) -> Ve
 
 fn show_steps(steps: &[Step]) -> Vec<String> {
     let row = |it: &Step| {
-        let effect = match it.from.map(|from| it.to.saturating_sub(from)) {
+        let effect = match it.skipped {
             None => "starts there".to_owned(),
-            Some(0) => "stays".to_owned(),
+            Some(0) => "skips none".to_owned(),
             Some(count @ 1..) => format!("skips {count}"),
             Some(count) => format!("reads {} again", count.unsigned_abs()),
         };

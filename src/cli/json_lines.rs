@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::client::Draft;
 use crate::client::harmless;
-use crate::wire::records::Record;
+use crate::wire::records::{NO_TIMESTAMP, Record};
 
 pub fn write(partition: i32, record: &Record<'_>) -> String {
     let Record { offset, timestamp, key, value, headers } = *record;
@@ -34,7 +34,7 @@ fn field(name: &str, bytes: Option<&[u8]>) -> String {
     }
 }
 
-/// A header is one too, with a name. An unknown field is refused, since it would be lost.
+/// An unknown field is refused, since it would be lost.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with a \"value\"")]
 struct Line<'a> {
@@ -44,13 +44,21 @@ struct Line<'a> {
     #[serde(default, borrow, deserialize_with = "even_null")]
     value: Option<&'a RawValue>,
     value_base64: Option<String>,
-    headers: Option<Vec<Line<'a>>>,
-    name: Option<String>,
+    headers: Option<Vec<Header<'a>>>,
     timestamp: Option<i64>,
     #[serde(rename = "partition")]
     _partition: Option<IgnoredAny>,
     #[serde(rename = "offset")]
     _offset: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with a \"name\" and a \"value\"")]
+struct Header<'a> {
+    name: String,
+    #[serde(default, borrow, deserialize_with = "even_null")]
+    value: Option<&'a RawValue>,
+    value_base64: Option<String>,
 }
 
 fn even_null<'a, D: Deserializer<'a>>(source: D) -> Result<Option<&'a RawValue>, D::Error> {
@@ -85,26 +93,30 @@ fn explain(error: serde_json::Error) -> String {
     format!("is no record in JSON: {:.200}; correct it, or leave out --json", harmless(&cause))
 }
 
-impl Line<'_> {
-    fn value(&self) -> Result<Field, String> {
-        bytes("value", self.value, self.value_base64.as_ref())?
-            .ok_or_else(|| "lacks a \"value\"; give one, or null for none".to_owned())
-    }
+fn value(json: Option<&RawValue>, base64: Option<&String>) -> Result<Field, String> {
+    bytes("value", json, base64)?
+        .ok_or_else(|| "lacks a \"value\"; give one, or null for none".to_owned())
 }
 
 /// Adds to what the flags have given. An error goes behind "line 3".
 pub fn read(line: &[u8], draft: &mut Draft) -> Result<(), String> {
-    let line: Line<'_> = serde_json::from_slice(line).map_err(explain)?;
-    if line.name.is_some() {
-        return Err("has a \"name\", which only a header has; put it into the value".to_owned());
+    // serde would take a list for the fields in their order.
+    if !line.trim_ascii_start().starts_with(b"{") {
+        return Err("is not an object in JSON; correct it, or leave out --json".to_owned());
     }
-    (draft.value, draft.timestamp) = (line.value()?, line.timestamp);
+    let line: Line<'_> = serde_json::from_slice(line).map_err(explain)?;
+    if line.timestamp.is_some_and(|ms| ms < NO_TIMESTAMP) {
+        return Err("has a timestamp before 1970; give milliseconds since then".to_owned());
+    }
+    (draft.value, draft.timestamp) =
+        (value(line.value, line.value_base64.as_ref())?, line.timestamp);
     if let Some(key) = bytes("key", line.key, line.key_base64.as_ref())? {
         draft.key = key;
     }
     for header in line.headers.iter().flatten() {
-        let name = header.name.as_ref().ok_or("has a header without a \"name\"; give it one")?;
-        draft.headers.push(name, header.value()?.as_deref());
+        draft
+            .headers
+            .push(&header.name, value(header.value, header.value_base64.as_ref())?.as_deref());
     }
     Ok(())
 }

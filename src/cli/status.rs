@@ -44,6 +44,9 @@ pub fn run(args: Args) -> Result<Option<Exit>, Failure> {
         let is_last = began.elapsed() >= limit;
         match answer.map(|text| (verdict_of(&text), text)) {
             Ok((verdict, text)) if is_last || verdict == Verdict::Healthy => break (text, verdict),
+            Err(failure) if is_last && failure.message.contains("does not answer") => {
+                return Err(failure.and("a node that has yet to join its cluster answers nobody, and `pipit doctor` there says why"));
+            }
             Err(failure) if is_last || failure.exit != Exit::Unreachable => return Err(failure),
             _ => std::thread::sleep(POLL_EVERY),
         }

@@ -38,7 +38,7 @@ fn denial(code: ErrorCode) -> Option<&'static str> {
     Some(match code {
         ErrorCode::TOPIC_AUTHORIZATION_FAILED => {
             "this user is not allowed to; an administrator can change that with `pipit acl allow \
-             --topic`, giving read, write, or create for a new topic"
+             --topic`, giving read, write, create, delete or alter"
         }
         ErrorCode::GROUP_AUTHORIZATION_FAILED => {
             "this user is not allowed to; an administrator can change that with `pipit acl allow \

@@ -46,7 +46,7 @@ pub use notes::Doubt;
 pub use rebirth::EPOCH_LEAP;
 pub use secret::LinkKeys;
 pub use setting_table::{SETTINGS, Setting};
-pub use topic_settings::{Cleanup, Compacting, TopicSettings, WhenFull};
+pub use topic_settings::{Cleanup, Compacting, TopicSettings, WhenFull, could_delete};
 pub use topics::{Limits, check_name};
 
 use self::calls::{Calls, Waiter};

@@ -193,3 +193,21 @@ impl TopicSettings {
         }
     }
 }
+
+/// Whether records could go at once if a setting changed so. What is not known counts as the worst.
+pub fn could_delete(name: &str, before: Option<&str>, after: Option<&str>) -> bool {
+    let limit = |text: Option<&str>| match text?.trim().parse::<i64>().ok()? {
+        -1 => Some(i64::MAX),
+        limit => Some(limit),
+    };
+    match name.trim() {
+        "retention.ms" | "retention.bytes" => {
+            limit(after).is_none_or(|after| after < limit(before).unwrap_or(i64::MAX))
+        }
+        "cleanup.policy" => after
+            .zip(before)
+            .is_none_or(|(after, before)| !after.split(',').all(|it| before.contains(it.trim()))),
+        "when.full" => after != Some("reject") && (after.is_none() || after != before),
+        _ => false,
+    }
+}

@@ -43,7 +43,7 @@ pub const UNAUTHORISED: Refusal =
     Refusal("401 Unauthorized", "log in as one of the cluster's users");
 pub const FORBIDDEN: Refusal = Refusal(
     "403 Forbidden",
-    "an administrator can allow this with `pipit acl allow describe --cluster`",
+    "an administrator can allow this with `pipit acl allow --user NAME describe --cluster`",
 );
 pub const NOT_FOUND: Refusal =
     Refusal("404 Not Found", "there are /, /status.json, /metrics and /healthz");

@@ -110,7 +110,7 @@ fn node(out: &mut Writer, site: &Site, facts: &Facts) {
         (
             "node_dropped_offsets_total",
             "Offsets dropped to make room.",
-            Some(totals.dropped_offsets),
+            Some(sample.dropped_offsets),
         ),
         (
             "node_damaged_partitions",
@@ -140,7 +140,11 @@ fn whole_site(out: &mut Writer, site: &Site) {
             Some(site.quorum.controller.is_some().into()),
         ),
         ("site_topics", "Topics, internal ones included.", Some(site.topics.len() as u64)),
-        ("site_groups", "Consumer groups.", Some(site.groups.len() as u64 + site.more_groups)),
+        (
+            "site_groups",
+            "Consumer groups.",
+            site.more_groups.map(|more| site.groups.len() as u64 + more),
+        ),
         ("site_partitions", "Partitions.", Some(counts.total)),
         ("site_offline_partitions", "Partitions without a leader.", Some(counts.offline)),
         (

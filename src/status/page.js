@@ -112,7 +112,8 @@ function map({ partitions, topics, nodes, quorum }) {
 function groups({ groups, more_groups }) {
   const row = (it) => [name(it.name), orDash(it.lag, count), it.state, count(it.members), name(it.client_ids.join(", "))];
   const more = make("p", "quiet", more_groups ? `and ${count(more_groups)} more` : "");
-  return groups.length ? [table(["Group", "Lag", "State", "Members", "Clients"], groups.map(row)), more] : [];
+  if (more_groups === null) more.append("The groups whose coordinator is missing are not known.");
+  return groups.length || more_groups === null ? [table(["Group", "Lag", "State", "Members", "Clients"], groups.map(row)), more] : [];
 }
 
 function uplink({ forwarder, delivery, topics }) {

@@ -7,6 +7,7 @@ use super::site::{Node, Partition, Presence, Site, Topic, Vitals, address_of};
 use super::words::{counted, listed, size, span};
 use crate::wire::census::Facts;
 use crate::wire::lean::sort_few;
+use crate::wire::peer::Boot;
 
 /// Time enough to get someone there.
 const FULL_SOON_SECONDS: u64 = 2 * 86_400;
@@ -99,6 +100,11 @@ impl Judge<'_> {
             );
             let next = "start the voters that are down, or mend the network; if they are gone for good, run `pipit cluster recover`";
             self.add(Level::Failing, "no-quorum", text, next);
+        } else if quorum.voters < self.census.image.voters_wanted() as u64
+            && self.site.nodes.iter().all(|it| it.state == Presence::Up)
+        {
+            let text = "the newest nodes have no vote yet, so nothing can fail over".to_owned();
+            self.add(Level::Degraded, "node-returning", text, "wait a few seconds");
         } else if self.site.nodes.len() == 2 {
             let text = "two nodes cannot fail over by themselves".to_owned();
             self.add(
@@ -120,9 +126,28 @@ impl Judge<'_> {
                 let next = "wait a few seconds; if that lasts, see `pipit doctor` on that node";
                 return self.add(Level::Degraded, "node-returning", text, next);
             }
+            // It has been admitted, and has yet to register.
+            _ if members[&id].boot == Boot::default() => {
+                let next = "wait a few seconds; if that lasts, see `pipit doctor` on that node";
+                return self.add(
+                    Level::Degraded,
+                    "node-returning",
+                    format!("node {id} is joining"),
+                    next,
+                );
+            }
             Presence::Silent => ("node-silent", format!("node {id} does not answer")),
             Presence::Down => ("node-down", format!("node {id} is down")),
         };
+        // A blank card would not be let in.
+        if self.site.quorum.controller.is_none() {
+            return self.add(Level::Degraded, kind, text, "check its power and its network");
+        } else if self.census.image.partitions().any(|(.., it)| it.depends_on(id)) {
+            let next = format!(
+                "check its power and its network, and keep its card, which has the only whole copy of some records; `pipit cluster remove {id} --abandon` gives those up"
+            );
+            return self.add(Level::Degraded, kind, text, &next);
+        }
         let next = format!(
             "check its power and its network; to replace it, start pipit on a blank folder with the \
              cluster's secret and `--node-id {id} --join {}`",
@@ -203,13 +228,25 @@ impl Judge<'_> {
                 format!("node {id} is full, and refuses records"),
                 make_room,
             );
-        } else if vitals.dropped_offsets > 0 {
+        }
+        let is_dropping =
+            facts.history.first().map_or(0, |it| it.dropped_offsets) < vitals.dropped_offsets;
+        let is_full = is_dropping || facts.room_bytes <= 0;
+        if vitals.dropped_offsets > 0 {
             let dropped = counted(vitals.dropped_offsets, "offset");
             let text = format!(
                 "node {id} has been full, and has dropped the oldest {dropped} since it started"
             );
-            self.add(Level::Note, "dropped", text, make_room);
-        } else if let Some(seconds) = vitals.full_in_seconds.filter(|&it| it < FULL_SOON_SECONDS) {
+            self.add(
+                if is_dropping { Level::Degraded } else { Level::Note },
+                "dropped",
+                text,
+                make_room,
+            );
+        }
+        if let Some(seconds) =
+            vitals.full_in_seconds.filter(|&it| it < FULL_SOON_SECONDS && !is_full)
+        {
             // A burst in a node's first minutes says little about its days.
             let level = if vitals.uptime_seconds < 1800 { Level::Note } else { Level::Degraded };
             let text = format!("node {id} will be full in {} at its recent rate", span(seconds));

@@ -11,6 +11,7 @@ use crate::cluster::{self, Member, Standing};
 use crate::uplink::Report;
 use crate::wire::census::{Facts, GroupFacts, Led};
 use crate::wire::ids::{LogId, NodeId, show_id};
+use crate::wire::kafka::OFFSETS_TOPIC;
 use crate::wire::peer::{Listener, Nodes};
 
 /// Those with the most lag.
@@ -29,7 +30,8 @@ pub struct Site {
     pub nodes: Vec<Node>,
     pub topics: Vec<Topic>,
     pub groups: Vec<Group>,
-    pub more_groups: u64,
+    /// `None` while some coordinator has not answered.
+    pub more_groups: Option<u64>,
     pub uplink: Report,
     pub lost: Vec<Lost>,
     pub history: Charts,
@@ -207,7 +209,7 @@ impl Site {
             nodes,
             topics: Vec::new(),
             groups: Vec::new(),
-            more_groups: census.facts.iter().map(|(_, it)| u64::from(it.more_groups)).sum(),
+            more_groups: None,
             uplink: uplink.unwrap_or_else(|| Report::as_noted(image, &census.uplink, census.clock)),
             lost: lost.collect(),
             history: Charts::of(&mut census.facts.iter().map(|(_, facts)| facts)),
@@ -282,7 +284,9 @@ impl Site {
             (key.0, key.1) = (lag.is_some(), u64::MAX - lag.unwrap_or(0));
         });
         order.sort_unstable();
-        self.more_groups += order.len().saturating_sub(GROUPS_MAX) as u64;
+        let untold: u64 = census.facts.iter().map(|(_, it)| u64::from(it.more_groups)).sum();
+        let has_all = self.topics.iter().all(|it| it.name != OFFSETS_TOPIC || it.offsets.is_some());
+        self.more_groups = has_all.then(|| untold + order.len().saturating_sub(GROUPS_MAX) as u64);
         let places: Vec<usize> = order.iter().take(GROUPS_MAX).map(|it| it.1).collect();
         self.groups = places.into_iter().map(|place| std::mem::take(&mut groups[place])).collect();
     }
@@ -329,7 +333,7 @@ impl Vitals {
             flash_bytes_per_day: growth_per_day(facts, |it| it.flash_bytes),
             date_ms: facts.date_ms,
             date_synchronised: facts.is_date_synchronised,
-            dropped_offsets: facts.totals.dropped_offsets,
+            dropped_offsets: facts.totals.sample.dropped_offsets,
         }
     }
 }

@@ -37,8 +37,12 @@ pub fn lines(site: &Site) -> Vec<String> {
         });
         lines.push(String::new());
         lines.extend(table(&["GROUP", "STATE", "MEMBERS", "LAG"], &mut rows));
-        let more = site.more_groups + site.groups.len().saturating_sub(GROUPS_SHOWN) as u64;
+        let more =
+            site.more_groups.unwrap_or(0) + site.groups.len().saturating_sub(GROUPS_SHOWN) as u64;
         lines.extend((more > 0).then(|| format!("and {more} more; see `pipit group list`")));
+    }
+    if site.more_groups.is_none() {
+        lines.push("the groups whose coordinator is missing are not known".to_owned());
     }
     problems(&mut lines, true);
     lines.iter().map(|line| harmless(line)).collect()
@@ -96,9 +100,9 @@ fn totals(site: &Site) -> [(&'static str, String); 4] {
     let for_room = site.nodes.iter().flat_map(|it| &it.vitals).map(|it| it.dropped_offsets);
     let data = match (site.lost.len() as u64, for_room.fold(0, u64::saturating_add), uplink.dropped)
     {
-        (0, 0, 0) => "none lost or dropped".to_owned(),
+        (0, 0, 0) => "none lost, and none dropped for room since the nodes started".to_owned(),
         (lost, for_room, unsent) => format!(
-            "{} lost; offsets dropped: {for_room} for room, {unsent} unsent",
+            "{} lost; offsets dropped: {for_room} for room since the nodes started, {unsent} unsent",
             counted(lost, "range")
         ),
     };

@@ -34,7 +34,7 @@ const RETRY_MAX: Duration = Duration::from_secs(60);
 const REFUSED_RETRY_MAX: Duration = Duration::from_secs(600);
 /// Sooner than routers forget a silent connection, after which it would cost a timeout.
 const HANG_UP_AFTER: Duration = Duration::from_secs(100);
-/// A shipment's time. It doubles with each commit, so a link that often drops still gets some.
+/// A shipment's time. It triples with each commit, so a link that often drops still gets some.
 const FIRST_SPAN: Duration = Duration::from_secs(1);
 /// Kafka's default limit.
 const TRANSACTION_TIMEOUT_MAX: Duration = Duration::from_secs(900);
@@ -190,7 +190,7 @@ impl Forwarder {
             let is_through =
                 Shipment::new(parts, loads, positions_route, self.span).run(self.turn)?;
             self.pipe.set_backlogged(&mut self.far, !is_through);
-            self.span = (2 * self.span).min(self.desk.settings.transaction_timeout / 4);
+            self.span = (3 * self.span).min(self.desk.settings.transaction_timeout / 4);
             if is_through && ends_wait {
                 self.bulk_at = started + self.desk.settings.interval;
             }

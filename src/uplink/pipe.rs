@@ -16,7 +16,8 @@ const FIRST_WINDOW_BYTES: usize = 64 << 10;
 /// Kafka's default `socket.receive.buffer.bytes` lets one connection have about this much under way,
 /// which is half of a 10 Mbit/s link at 200 ms. So a backlog gets several, if the link is that fast.
 const CONNECTION_BYTES: usize = 100 << 10;
-const STRIPES: u8 = 4;
+/// More overrun the queue of such a link, and a lost packet then holds up all.
+const STRIPES: u8 = 3;
 /// The window grows while answers take no longer than this past the fastest.
 const QUEUE_DELAY: Duration = Duration::from_secs(1);
 /// Each takes 16 bytes, by which a refusal is traced to its record.

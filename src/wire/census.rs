@@ -46,8 +46,6 @@ pub struct Totals {
     pub bytes_in: u64,
     pub refused_batches: u64,
     pub failed_logins: u64,
-    /// To make room.
-    pub dropped_offsets: u64,
     /// In the life of the store.
     pub flushes: u64,
 }
@@ -58,6 +56,8 @@ pub struct Sample {
     pub bytes_out: u64,
     /// In the life of the store.
     pub flash_bytes: u64,
+    /// To make room.
+    pub dropped_offsets: u64,
     /// At that moment.
     pub used_bytes: u64,
 }

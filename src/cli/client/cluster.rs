@@ -40,6 +40,8 @@ pub type Routes = BTreeMap<Address, Vec<i32>>;
 pub struct Cluster {
     brokers: Brokers,
     pub(super) patience_limit: Duration,
+    /// Whether a partition ends before its first open transaction. Only for a consumer it does.
+    pub(super) isolation_level: i8,
 }
 
 impl Deref for Cluster {
@@ -71,6 +73,7 @@ impl Cluster {
         Self {
             brokers: Brokers::new(bootstrap, Arc::new(access)),
             patience_limit: FAILOVER_PATIENCE,
+            isolation_level: 0,
         }
     }
 

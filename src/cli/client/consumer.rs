@@ -94,7 +94,8 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    pub fn new(cluster: Cluster, topic: Topic, start: Start, follows: bool) -> Self {
+    pub fn new(mut cluster: Cluster, topic: Topic, start: Start, follows: bool) -> Self {
+        cluster.isolation_level = READ_COMMITTED;
         Self {
             patience: cluster.patience(),
             cluster,

@@ -39,6 +39,7 @@ impl Cluster {
         if matches!(question, Question::ChangeSecret { .. }) {
             connection.check_private()?;
         }
+        let only_looks = matches!(question, Question::Site { .. } | Question::Uplink);
         let question = &serde_json::to_vec(question).unwrap_or_default();
         let response = connection.call(&ManageRequest { question }, REPLY_TIMEOUT)?;
         let failed = |message: &str| Setback::Final(Failure::failed(message));
@@ -46,6 +47,11 @@ impl Cluster {
         match response.error_code {
             ErrorCode::NONE => {}
             ErrorCode::NOT_CONTROLLER => return Err(Setback::Passing(Failure::failed(message))),
+            ErrorCode::CLUSTER_AUTHORIZATION_FAILED if only_looks => {
+                return Err(failed(
+                    "this user may not see the cluster's state; name an administrator with --login, or have one run `pipit acl allow --user NAME describe --cluster`",
+                ));
+            }
             code @ ErrorCode::CLUSTER_AUTHORIZATION_FAILED => {
                 return Err(Setback::refused("manage the cluster", code, None));
             }

@@ -6,8 +6,7 @@ use super::Cluster;
 use crate::cli::Failure;
 use crate::client::{REPLY_TIMEOUT, Setback, Topic};
 use crate::wire::kafka::{
-    ErrorCode, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic, READ_COMMITTED,
-    list_offsets,
+    ErrorCode, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic, list_offsets,
 };
 
 /// The next offset to read in each partition.
@@ -25,7 +24,6 @@ pub enum Start {
 #[derive(Clone, Copy)]
 pub struct Bounds {
     pub first: i64,
-    /// Before the first open transaction.
     pub end: i64,
     /// The nearest that the partition has to the start that was asked for.
     pub wanted: i64,
@@ -103,7 +101,7 @@ impl Cluster {
             });
             let request = ListOffsetsRequest {
                 replica_id: -1,
-                isolation_level: READ_COMMITTED,
+                isolation_level: self.isolation_level,
                 topics: vec![ListOffsetsTopic { name: &topic.name, partitions: asked.collect() }],
                 ..Default::default()
             };

@@ -1,11 +1,11 @@
 //! `pipit topic alter`: all changes are tried out and explained before any is made.
 
-use super::sizing::number;
 use super::{Choice, report};
 use crate::cli::client::{Cluster, Setting};
 use crate::cli::cluster::{carry_out, show_plan, with_cost};
 use crate::cli::{Failure, confirm, counted, print_report, say};
-use crate::wire::manage::{Order, Plan, Question};
+use crate::cluster::could_delete;
+use crate::wire::manage::{Order, Plan, Question, Status};
 
 pub fn run(
     cluster: &mut Cluster,
@@ -20,6 +20,12 @@ pub fn run(
     if partitions.is_none() && replicas.is_none() && !has_settings {
         return Err(Failure::usage(
             "say what to change: --partitions, --replicas, --set or --unset",
+        ));
+    }
+    // The broker would look for a controller for half a minute.
+    if let Ok(Status { controller: None, .. }) = cluster.try_asking(&Question::Status) {
+        return Err(Failure::failed(
+            "no controller is in reach, so nothing can be changed; see `pipit status`",
         ));
     }
     let before = report::describe(cluster, name)?;
@@ -89,16 +95,8 @@ pub fn run(
 /// `value` is `None` for the default, which is not known here.
 fn may_delete(old: &[Setting], name: &str, value: Option<&str>) -> bool {
     let before = old.iter().find(|it| it.name == name);
-    match (name, value) {
-        (_, None) if before.is_some_and(|it| it.default) => false,
-        ("retention.ms" | "retention.bytes", Some(value)) => {
-            value.parse().is_ok_and(|limit: u64| number(old, name).is_none_or(|old| limit < old))
-        }
-        ("cleanup.policy", Some(value)) => {
-            let had = |policy: &str| before.is_some_and(|it| it.value.contains(policy.trim()));
-            !value.split(',').all(had)
-        }
-        ("retention.ms" | "cleanup.policy", None) => true,
-        _ => false,
+    match value {
+        None if before.is_some_and(|it| it.default) => false,
+        _ => could_delete(name, before.map(|it| &*it.value), value),
     }
 }

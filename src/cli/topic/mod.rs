@@ -10,6 +10,7 @@ use super::options::{self, Bootstrap, topic_name};
 use super::{Failure, confirm, counted, print_report, say};
 use crate::config;
 use crate::status::words::size;
+use crate::wire::kafka::is_internal;
 use crate::wire::manage::{Question, Status};
 
 /// Make, show, change or delete topics
@@ -119,6 +120,9 @@ pub fn run(Args { command, bootstrap, json }: Args) -> Result<(), Failure> {
         Command::Create { topic, choice, if_not_exists } => {
             match create(cluster, &topic, &choice, json)? {
                 true => {}
+                false if if_not_exists && json => {
+                    super::print(&format!("{{\"topic\":{topic:?},\"existed\":true}}"))?
+                }
                 false if if_not_exists => say(format_args!("topic {topic:?} exists already")),
                 false => {
                     return Err(Failure::failed(format!(
@@ -143,6 +147,9 @@ pub fn run(Args { command, bootstrap, json }: Args) -> Result<(), Failure> {
         Command::Alter { topic, choice, unset, no_wait } => {
             alter::run(cluster, &topic, &choice, &unset, no_wait, json)
         }
+        Command::Delete { topic, .. } if is_internal(&topic) => Err(Failure::failed(format!(
+            "topic {topic:?} is the brokers' own, and holds all groups or transactions; `pipit group delete` forgets one group"
+        ))),
         Command::Delete { topic, yes } => {
             let report::Details { summary, offsets, .. } = report::describe(cluster, &topic)?;
             let held = offsets.map_or("records".to_owned(), |count| counted(count, "offset"));

@@ -34,7 +34,7 @@ pub struct Sizing {
 }
 
 /// `None` also for -1, which is no limit.
-pub fn number(settings: &[Setting], name: &str) -> Option<u64> {
+fn number(settings: &[Setting], name: &str) -> Option<u64> {
     settings.iter().find(|it| it.name == name)?.value.parse().ok()
 }
 

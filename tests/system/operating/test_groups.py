@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from confluent_kafka import Producer
 
 from rig.waiting import wait_for
 from system.operating.conftest import member_of
@@ -41,3 +42,19 @@ def test_a_running_group_is_shown_and_left_alone(shell, shared_cluster, topic, p
         wait_for("its readers", lambda: shell.ok(f"group describe {topic}").count("till-3 at 127.0.0.1") == 2)
         for change in (f"reset {topic} --to start --topic {topic}", f"delete {topic}"):
             assert '"till-3" at 127.0.0.1; stop its consumers first' in shell.refused(f"group {change} --yes")
+
+
+def test_records_behind_an_open_transaction_count_and_so_do_unread_partitions(shell, shared_cluster, topic):
+    shell.ok(f"topic create {topic} --partitions 2")
+    shell.ok(f"group reset {topic} --topic {topic} --partition 0 --to start --yes")
+    producer = Producer({"bootstrap.servers": shared_cluster.nodes[0].address, "transactional.id": topic})
+    producer.init_transactions()
+    producer.begin_transaction()
+    producer.produce(topic, b"open", partition=0)
+    producer.flush()
+    for partition in (0, 1):
+        shell.ok(f"produce {topic} --partition {partition}", stdin="later\n" * 5)
+    assert [(it["end_offset"], it["lag"]) for it in shell.json(f"group describe {topic}")["partitions"]] == [(6, 6), (5, None)]
+    assert "11 offsets" in shell.refused(f"topic delete {topic}", code=2)
+    assert shell.ok(f"consume {topic} --partition 0") == ""
+    producer.abort_transaction()

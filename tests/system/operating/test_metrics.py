@@ -4,9 +4,11 @@ import json
 import re
 import subprocess
 
+import pytest
+
 from rig.batches import batch_of
 from rig.calls import call
-from rig.partitions import append, fetch
+from rig.partitions import RefusedError, append, fetch
 from rig.paths import CACHE, ROOT
 from rig.pipit import running_node
 from rig.shell import Shell
@@ -30,7 +32,8 @@ def test_the_figures_are_those_of_the_traffic(pipit, site):
     shell, batch = Shell(pipit, bootstrap=leader.address), batch_of(b"21.5")
     with Connection(leader.address) as connection:
         assert [append(connection, "readings", batch) for _ in range(70)] == list(range(70))
-        assert append(connection, "readings", batch[:-1] + b"?") != 0
+        with pytest.raises(RefusedError):
+            append(connection, "readings", batch[:-1] + b"?")
         assert len(fetch(connection, "readings", 68)) == 2 * len(batch)
     shell.ok("group reset export --topic readings --to 45 --yes")
     site.settle()

@@ -17,7 +17,7 @@ def test_the_walk_through(pipit, tmp_path):
     steps = [line.partition("  # ") for block in re.findall(r"```sh\n(.*?)```", section, re.DOTALL) for line in block.splitlines()]
     assert len(steps) > 12
     (tmp_path / "bin").mkdir()
-    for program in (pipit[0], shutil.which("seq")):
+    for program in (pipit[0], shutil.which("seq"), shutil.which("sleep")):
         (tmp_path / "bin" / os.path.basename(program)).symlink_to(program)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with closing(Host()) as host, host.entered():
@@ -34,13 +34,11 @@ def test_the_walk_through(pipit, tmp_path):
 
     try:
         for command, _, promised in steps:
-            if command.startswith("pipit status"):
-                # A person takes a moment, and looks again.
-                code, _ = wait_for(promised, lambda: it if promised in (it := enter(command))[1] else None, 0.3)  # noqa: B023
-                assert code == (4 if "DEGRADED" in promised else 0)
-            else:
-                code, shown = enter(command)
-                assert (code, promised in shown) == (0, True)
+            code, shown = enter(command)
+            assert (code, promised in shown) == (4 if "DEGRADED" in promised else 0, True)
+            if command.startswith("sleep"):
+                # On a busy machine that may be too short for the nodes to start.
+                wait_for("three nodes", lambda: enter("pipit cluster status --json")[1].count('"live"') == 3)
         read = [line for name in ("first.txt", "rest.txt") for line in (tmp_path / name).read_text().splitlines()]
         assert read == (tmp_path / "readings.txt").read_text().splitlines()
     finally:

@@ -69,7 +69,9 @@ def test_json_copies_any_record_unchanged(pipit, shell, address, topic):
         ('{"temperature": 21}', "unknown field `temperature`"),
         ('{"key": "a"}', 'lacks a "value"'),
         ('{"value_base64": "?"}', "not base64"),
-        ("21", "expected an object"),
+        ("[null, null, 1, null, null, null, null, null]", "not an object"),
+        ('{"value": 1, "headers": [{"name": "a", "value": 1, "key": 1}]}', "unknown field `key`"),
+        ('{"value": 1, "timestamp": -5}', "before 1970"),
     ],
 )
 def test_json_that_is_no_record_stops_at_its_line(shell, topic, line, cause):

@@ -39,7 +39,8 @@ def test_the_exit_code_judges_the_site_and_healthz_the_node(pipit, site):
     result = shell.run("status --json")
     report = json.loads(result.stdout)
     assert (result.returncode, report["verdict"], [it["state"] for it in report["nodes"]]) == (5, "failing", ["down", "up", "down"])
-    assert all(it["next_step"] for it in report["problems"])
+    assert all(it["next_step"] and "blank" not in it["next_step"] for it in report["problems"])
+    assert "no controller" in shell.refused("topic alter readings --set retention.ms=30d")
     assert get(http_address(second), "/healthz").status == 200
     second.kill()
     second.spawn()
@@ -67,7 +68,7 @@ def test_dropped_records_and_a_dead_uplink_are_reported(pipit, tmp_path):
         report = wait_for(
             "the uplink's error", lambda: it if "uplink-down" in kinds(it := site_status(node)) and it["uplink"]["dropped"] else None
         )
-        assert {"dropped", "uplink-dropped"} <= {it["kind"] for it in report["problems"]}
+        assert {("dropped", "degraded"), ("uplink-dropped", "note")} <= {(it["kind"], it["level"]) for it in report["problems"]}
 
         def adds_up():
             first, now = shell.json("topic describe bulk")["partitions"][0]["first_offset"], metrics(node)
@@ -75,4 +76,4 @@ def test_dropped_records_and_a_dead_uplink_are_reported(pipit, tmp_path):
             return first > 0 and found == [first, first, 800 - first]
 
         wait_for("the figures to add up", adds_up)
-        assert shell.run("status").stdout.startswith("DEGRADED: the uplink is held up")
+        assert "*   the uplink is held up" in shell.run("status").stdout

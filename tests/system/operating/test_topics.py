@@ -72,6 +72,9 @@ def test_changes_are_explained_first_and_need_consent(shell, shared_cluster, top
     assert [len(it.replicas) for it in settled(shared_cluster, topic).values()] == [3, 3, 3]
     shell.ok(f"topic alter {topic} --set retention.ms=2h")
     wait_for("the setting", lambda: own_settings(shell, topic) == {"retention.ms": "7200000"})
+    for setting in ("retention.ms= 1000", "retention.ms=-0", "retention.bytes=1MB", "cleanup.policy=compact"):
+        shell.refused(f"topic alter {topic} --set", setting, code=2)
+    assert "all groups" in shell.refused("topic delete __consumer_offsets --yes")
     shell.ok(f"topic alter {topic} --unset retention.ms --yes")
     wait_for("the default", lambda: own_settings(shell, topic) == {})
     assert "cannot be taken away" in shell.refused(f"topic alter {topic} --partitions 2")
