@@ -98,9 +98,10 @@ impl Broker {
             Some(trouble) if trouble.is_total => {
                 Some(format!("the data folder takes no writes ({})", trouble.cause))
             }
-            _ if self.cluster.view().is_none() => {
-                Some("this node has not joined its cluster".to_owned())
-            }
+            _ if self.cluster.view().is_none() => Some(format!(
+                "this node has not joined its cluster: {}",
+                self.cluster.reason_to_wait()
+            )),
             _ if !self.cluster.has_written_boot(&self.logs)
                 || !self.cluster.may_serve(self.clock.now) =>
             {

@@ -8,10 +8,13 @@ use super::uplink_source::Reading;
 use crate::auth::Password;
 use crate::replica::Recipient;
 use crate::status::{Census, Format};
-use crate::store::{Chunk, Disk, Pool, Read, ReadError, Wanted};
+use crate::store::{Chunk, Disk, Pool, Read, ReadError, Wanted, read_set_aside};
 use crate::wire::access::Credential;
 use crate::wire::batch::batches;
+use crate::wire::ids::TopicId;
 use crate::wire::kafka::ReplyTo;
+use crate::wire::manage::Bookmark;
+use crate::wire::peer::encode;
 use crate::wire::records::records;
 
 /// Scratch space that grew past this is given back after the job.
@@ -39,6 +42,8 @@ pub(super) enum Task {
     Convert(Box<Fetch>),
     Try(ReplyTo, Password),
     Render(Box<Census>, Vec<Format>),
+    /// Reads on in what was set aside.
+    Leaf(ReplyTo, TopicId, Box<Bookmark>),
     /// Finds the first record of `batch` at or past `offset` that is not older than `timestamp`.
     Search {
         to: ReplyTo,
@@ -59,6 +64,7 @@ pub(super) enum Outcome {
     Converted(Box<Fetch>),
     Tried(ReplyTo, Option<Credential>),
     Rendered(Vec<(Format, Vec<u8>)>),
+    Leafed(ReplyTo, std::io::Result<Vec<u8>>),
     Searched(ReplyTo, Sought),
     Looked(ReplyTo, Box<Read>, Result<Sought, ReadError>),
 }
@@ -72,7 +78,7 @@ impl Task {
             }
             Self::Render(..) => return None,
             Self::Read(Reader::Fetch(to), _) | Self::Look(to, _) => to,
-            Self::Try(to, _) | Self::Search { to, .. } => to,
+            Self::Try(to, _) | Self::Search { to, .. } | Self::Leaf(to, ..) => to,
             Self::Check(checking) => &checking.to,
             Self::Convert(fetch) => &fetch.to,
         };
@@ -83,9 +89,11 @@ impl Task {
         match self {
             Self::Read(..) | Self::Render(..) => None,
             Self::Check(checking) if !checking.is_heavy => Some(Lane::Light),
-            Self::Check(_) | Self::Convert(_) | Self::Search { .. } | Self::Look(..) => {
-                Some(Lane::Heavy)
-            }
+            Self::Check(_)
+            | Self::Convert(_)
+            | Self::Search { .. }
+            | Self::Look(..)
+            | Self::Leaf(..) => Some(Lane::Heavy),
             Self::Try(..) => Some(Lane::Password),
         }
     }
@@ -98,6 +106,13 @@ impl Job {
         let outcome = match self.0 {
             Task::Try(to, password) => Outcome::Tried(to, password.check()),
             Task::Render(census, formats) => Outcome::Rendered(census.render(&formats)),
+            Task::Leaf(to, topic, from) => {
+                let answer = read_set_aside(disk, topic, &from).map(|found| {
+                    let (leaf, batches) = found.unzip();
+                    [&encode(&leaf)[..], &batches.unwrap_or_default()].concat()
+                });
+                Outcome::Leafed(to, answer)
+            }
             Task::Read(reader, read) => {
                 let result = read.run(disk, pool, scratch);
                 Outcome::Read(reader, read, result)

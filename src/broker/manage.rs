@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Broker;
+use super::jobs::Task;
 use super::topics::{invalid_request, verdict};
 use crate::auth::Resource;
 use crate::cluster::Standing;
@@ -31,6 +32,13 @@ impl Broker {
             Some(Ok(Question::Site { as_json })) => {
                 return self.ask_for_census(to, if as_json { Format::Json } else { Format::Text });
             }
+            Some(Ok(Question::SetAside { topic, from })) => {
+                return match self.cluster.image().and_then(|image| image.topic_named(&topic)) {
+                    Some((id, _)) => self.start(Task::Leaf(to, id, Box::new(from))),
+                    None => self
+                        .answer_with_leaf(to, Err(std::io::Error::other("there is no such topic"))),
+                };
+            }
             Some(Ok(Question::Users)) => return self.answer_in_json(to, &self.list_users()),
             Some(Ok(Question::Change { order: Order::Recover, only_asking })) => {
                 let outcome = self.cluster.recover(self.clock.now, only_asking, &mut self.logs);
@@ -54,7 +62,11 @@ impl Broker {
 
     fn check_question(&self, to: ReplyTo, question: Question) -> Result<Question, Refusal> {
         let rights = self.rights(to);
-        match question {
+        match &question {
+            Question::SetAside { topic, .. } => {
+                rights.require(Operation::Describe, Resource::Cluster)?;
+                rights.require(Operation::Read, Resource::Topic(topic))?
+            }
             Question::Status | Question::Users | Question::Uplink | Question::Site { .. } => {
                 rights.require(Operation::Describe, Resource::Cluster)?
             }
@@ -96,6 +108,16 @@ impl Broker {
             let busy =
                 Refusal::new(ErrorCode::NOT_CONTROLLER, "too many are asking for the status");
             self.answer_manage(to, &Err(busy));
+        }
+    }
+
+    pub(super) fn answer_with_leaf(&mut self, to: ReplyTo, answer: std::io::Result<Vec<u8>>) {
+        match answer {
+            Ok(answer) => self.answer_with_json(to, &answer),
+            Err(error) => {
+                let message = format!("cannot read what was set aside: {error}");
+                self.answer_manage(to, &Err(Refusal::new(ErrorCode::KAFKA_STORAGE_ERROR, message)))
+            }
         }
     }
 

@@ -192,6 +192,7 @@ impl Broker {
         recovered.problems.iter().for_each(|problem| log::error!("{problem}"));
         settings.cluster.listens_first =
             settings.cluster.key.is_some() && !recovered.problems.is_empty();
+        settings.cluster.default_partitions = settings.default_partitions;
         settings.limits = settings.limits.fitted();
         let mut logs = Logs::new(recovered, pool.clone());
         logs.set_time(clock.now);
@@ -314,6 +315,7 @@ impl Broker {
         match outcome {
             Outcome::Tried(to, credential) => self.password_tried(to, credential),
             Outcome::Rendered(bodies) => self.census_rendered(&bodies),
+            Outcome::Leafed(to, answer) => self.answer_with_leaf(to, answer),
             Outcome::Checked(checking) => self.produce_checked(checking),
             Outcome::Converted(fetch) => self.answer_fetch(*fetch),
             Outcome::Searched(to, result) => self.search_done(to, Some(Ok(result))),

@@ -105,7 +105,7 @@ fn check_tls(options: &Options, is_for_here: bool) -> Result<(), String> {
 
 /// Settings for another machine name files that need not be on this one.
 fn are_here(paths: &[&Option<PathBuf>]) -> bool {
-    let is_pem_text = |path: &Path| path.to_string_lossy().contains("-----");
+    let is_pem_text = |path: &Path| crate::runtime::tls::is_pem_text(&path.to_string_lossy());
     let mut absent = paths.iter().copied().flatten().filter(|path| !path.exists());
     match absent.next() {
         Some(path) if !is_pem_text(path) && !absent.any(|other| is_pem_text(other)) => {

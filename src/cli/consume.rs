@@ -62,6 +62,9 @@ pub struct Args {
     /// Print each record as an object, with its place, timestamp, key and headers
     #[arg(long, conflicts_with = "key_separator")]
     json: bool,
+    /// Print the records that nodes have set aside, and that the topic therefore lacks
+    #[arg(long, conflicts_with_all = ["from", "follow", "group", "partition"])]
+    set_aside: bool,
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
@@ -77,7 +80,6 @@ pub fn run(args: Args) -> Result<(), Failure> {
         cluster.never_give_up();
     }
     let member = args.group.map(|group| Member::new(cluster.fork(), group, args.topic));
-    let mut consumer = Consumer::new(cluster, topic, args.from, args.follow);
     let mut printer = Printer {
         out: BufWriter::with_capacity(64 << 10, io::stdout().lock()),
         key_separator: args.key_separator,
@@ -88,13 +90,24 @@ pub fn run(args: Args) -> Result<(), Failure> {
         error: None,
     };
     match member {
+        None if args.set_aside => {
+            let outcome = cluster
+                .read_set_aside(&topic, &mut |partition, record| printer.take(partition, record));
+            printer.flush();
+            outcome?;
+        }
         Some(mut member) => {
+            let mut consumer = Consumer::new(cluster, topic, args.from, args.follow);
             stop_on_signals()?;
             let outcome = read_in_group(&mut consumer, &mut member, &mut printer);
             member.leave();
             outcome?;
         }
-        None => read_alone(&mut consumer, partition, &mut printer)?,
+        None => read_alone(
+            &mut Consumer::new(cluster, topic, args.from, args.follow),
+            partition,
+            &mut printer,
+        )?,
     }
     match printer.error {
         Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -203,15 +216,21 @@ impl Printer {
 
     /// Prints what one round of fetches brings.
     fn print_next(&mut self, consumer: &mut Consumer) -> Result<(), Failure> {
-        let outcome = consumer.poll(&mut |partition, record| {
-            self.error = self.print(partition, record).err();
-            self.printed += 1;
-            let goes_on = self.wants_more() && !STOP_REQUESTED.load(Ordering::Relaxed);
-            if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        });
+        let outcome = consumer.poll(&mut |partition, record| self.take(partition, record));
+        self.flush();
+        outcome
+    }
+
+    fn take(&mut self, partition: i32, record: &Record<'_>) -> ControlFlow<()> {
+        self.error = self.print(partition, record).err();
+        self.printed += 1;
+        let goes_on = self.wants_more() && !STOP_REQUESTED.load(Ordering::Relaxed);
+        if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    }
+
+    fn flush(&mut self) {
         self.error = self.error.take().or_else(|| self.out.flush().err());
         self.progress.show(&|| format!("read {}", counted(self.printed, "record")));
-        outcome
     }
 
     fn print(&mut self, partition: i32, record: &Record<'_>) -> io::Result<()> {

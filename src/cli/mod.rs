@@ -15,6 +15,7 @@ mod password;
 mod position;
 mod produce;
 mod progress;
+mod provision;
 mod serve;
 mod settings;
 mod status;
@@ -54,6 +55,7 @@ enum Command {
     User(user::Args),
     Acl(acl::Args),
     Tls(tls::Args),
+    Provision(provision::Args),
     Inspect(inspect::Args),
     Config(config::Args),
     Doctor(doctor::Args),
@@ -79,6 +81,7 @@ pub fn main() -> ExitCode {
         Command::User(args) => user::run(args),
         Command::Acl(args) => acl::run(args),
         Command::Tls(args) => tls::run(args),
+        Command::Provision(args) => provision::run(&args),
         Command::Inspect(args) => inspect::run(&args),
         Command::Config(args) => config::run(args),
         Command::Doctor(args) => doctor::run(&args),

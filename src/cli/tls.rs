@@ -12,6 +12,7 @@ use crate::wire::x509::Role;
 
 const CA: &str = "ca.pem";
 const CA_KEY: &str = "ca-key.pem";
+const GATEWAY: &str = "gateway.pem";
 /// X.509's limit for a common name.
 const NAME_BYTES_MAX: usize = 64;
 
@@ -47,7 +48,7 @@ struct NewFile<'a> {
 
 pub fn run(args: Args) -> Result<(), Failure> {
     match args.command {
-        Command::Init { folder } => init(&folder),
+        Command::Init { folder } => init(&folder, true),
         Command::Client { folder, name } => client(&folder, &name),
     }
     .map_err(Failure::failed)
@@ -70,7 +71,16 @@ fn client_name(text: &str) -> Result<String, String> {
     Ok(text.to_owned())
 }
 
-fn init(folder: &Path) -> Result<(), String> {
+/// The text of a site's `gateway.pem`, or of its `ca.pem`.
+pub(super) fn kept_or_made(folder: &Path, wants_ca: bool) -> Result<String, String> {
+    if !folder.join(CA).exists() {
+        init(folder, false)?;
+    }
+    let path = folder.join(if wants_ca { CA } else { GATEWAY });
+    fs::read_to_string(&path).map_err(|error| format!("cannot read {}: {error}", path.display()))
+}
+
+fn init(folder: &Path, explains: bool) -> Result<(), String> {
     // A client that trusts several sites tells their CAs apart by name.
     let site = format!("pipit site {:08x}", u32::from_le_bytes(random()?));
     let (authority, root) = Authority::new_root(&format!("{site} CA"))?;
@@ -90,12 +100,16 @@ fn init(folder: &Path) -> Result<(), String> {
             purpose: "secret: keep it off the gateways; `pipit tls client` needs it",
         },
         NewFile {
-            name: "gateway.pem",
+            name: GATEWAY,
             text: gateway.certificate_pem() + &gateway.key_pem(),
             purpose: "secret: copy it to each gateway, and name it in tls.issuer",
         },
     ];
-    write_all(folder, &files, "keep using that CA, or name another folder")
+    write_all(folder, &files, "keep using that CA, or name another folder")?;
+    if explains {
+        explain(folder, &files);
+    }
+    Ok(())
 }
 
 fn client(folder: &Path, name: &str) -> Result<(), String> {
@@ -119,7 +133,9 @@ fn client(folder: &Path, name: &str) -> Result<(), String> {
             purpose: "secret: its key",
         },
     ];
-    write_all(folder, &files, "choose another name, or delete that client's files first")
+    write_all(folder, &files, "choose another name, or delete that client's files first")?;
+    explain(folder, &files);
+    Ok(())
 }
 
 /// Writes all of them or none, and replaces nothing.
@@ -137,10 +153,13 @@ fn write_all(folder: &Path, files: &[NewFile<'_>], if_taken: &str) -> Result<(),
     }
     // Not every file system can flush a folder.
     let _ = File::open(folder).and_then(|folder| folder.sync_all());
+    Ok(())
+}
+
+fn explain(folder: &Path, files: &[NewFile<'_>]) {
     let width = files.iter().map(|file| file.name.len()).max().unwrap_or_default();
     say(format_args!("wrote in {}:", folder.display()));
     files.iter().for_each(|file| say(format_args!("  {:width$}  {}", file.name, file.purpose)));
-    Ok(())
 }
 
 fn write_new(path: &Path, text: &str) -> io::Result<()> {

@@ -56,6 +56,8 @@ enum Command {
         #[arg(long)]
         revoke: bool,
     },
+    /// Print the password_hash that declares a user in a settings file. It needs no broker
+    Hash(NewPassword),
     /// List the users
     List {
         /// Print JSON
@@ -83,6 +85,15 @@ fn user_name(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
+    if let Command::Hash(NewPassword { password_file }) = &args.command {
+        let password = password_file
+            .as_deref()
+            .map_or_else(|| password::new_for("the user"), password::from_file)?;
+        return super::print(&crate::config::password_hash(
+            &password,
+            crate::runtime::random().map_err(Failure::failed)?,
+        ));
+    }
     let cluster = &mut Cluster::connect(args.bootstrap)?;
     let users: Vec<UserStatus> = cluster.ask(&Question::Users)?;
     let find = |name: &str| {
@@ -91,6 +102,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         })
     };
     match args.command {
+        Command::Hash(_) => {}
         Command::List { json } => return print_report(json, &users, |users| show(users)),
         Command::Add { name, .. } if find(&name).is_ok() => {
             return Err(Failure::failed(format!(

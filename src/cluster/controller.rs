@@ -12,7 +12,7 @@ use super::quorum::Quorum;
 use super::topics::Limits;
 use crate::wire::ids::{NodeId, StoreId};
 use crate::wire::lean::Gather;
-use crate::wire::peer::{Done, Outcome, Request};
+use crate::wire::peer::{Applicant, Done, Outcome, Request};
 
 /// A member is fenced after this many ticks without an answer: seven heartbeats in a row.
 /// Counting ticks rather than time keeps a controller that was paused from fencing everyone.
@@ -200,7 +200,23 @@ impl Controller {
         limits: &Limits,
     ) -> Outcome {
         match request {
-            Request::Join(applicant) => draft.join(applicant)?,
+            Request::Join(applicant) => {
+                let absent_ms = |node| {
+                    self.sessions
+                        .get(&node)
+                        .map_or(0, |it| u64::from(it.silent_ticks) * TICK.as_millis() as u64)
+                };
+                let place = draft.vacancy_for(applicant, absent_ms)?;
+                draft
+                    .join(&Applicant { node: place.or(applicant.node), ..(**applicant).clone() })?;
+                // Or the next blank card would take the place from this one.
+                if let Some(node) = place.filter(|_| !applicant.only_asking) {
+                    self.sessions.insert(node, Session::default());
+                }
+            }
+            Request::Declare { edition, declaration, default_partitions } => {
+                draft.declare(*edition, declaration, *default_partitions, limits)
+            }
             Request::Register { node, store, boot, endpoints, format_level } => {
                 draft.register(*node, *store, *boot, endpoints, *format_level);
                 self.sessions.insert(*node, Session::default());

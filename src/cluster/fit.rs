@@ -11,7 +11,7 @@ pub fn is_superseded(settings: &ClusterSettings, image: &Image) -> bool {
     let Some((&node, founder)) = image.members.first_key_value() else { return false };
     let never_had_peers =
         image.members.len() == 1 && image.retired.is_empty() && founder.endpoints.peer.port == 0;
-    let is_another = !settings.may_found && !settings.seeds.is_empty()
+    let is_another = !settings.may_found && (!settings.seeds.is_empty() || settings.size.is_some())
         || settings.node_id.is_some_and(|id| id != node)
         || settings.is_witness;
     never_had_peers && image.topics().next().is_none() && is_another
@@ -50,8 +50,10 @@ pub fn check(
     if has_peers && settings.key.is_none() {
         return Err("the data folder belongs to a cluster of several nodes, but cluster.secret is not set; set it, or use another folder".to_owned());
     }
-    let knows_nobody =
-        settings.seeds.is_empty() && identity.is_none_or(|identity| identity.predecessor.is_none());
+    let may_meet_others = settings.discovers || settings.size == Some(1);
+    let knows_nobody = settings.seeds.is_empty()
+        && !may_meet_others
+        && identity.is_none_or(|identity| identity.predecessor.is_none());
     if image.is_none() && knows_nobody && (identity.is_some() || !settings.may_found) {
         return Err("this node has a cluster secret but is no member of a cluster; set cluster.join (--join) to join one, or start the first node on a blank folder with --found, or once without the secret".to_owned());
     }

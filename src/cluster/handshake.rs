@@ -11,6 +11,8 @@ use crate::wire::secret::LinkKey;
 
 /// A peer that is refused for what it is will not have changed a moment later.
 const REFUSED_FOR: Duration = Duration::from_secs(5);
+/// Longer than such a peer takes to call again.
+const REMEMBERED_FOR: Duration = Duration::from_secs(60);
 pub const COMPLAIN_EVERY: Duration = Duration::from_secs(300);
 
 /// Why a link ended, as far as the runtime can tell.
@@ -63,6 +65,7 @@ impl Cluster {
                     false,
                 )
             }
+            Some(Target::Neighbour(address)) => (format!(" at {address}"), false),
             None => (" that connected".to_owned(), false),
         };
         if is_seed {
@@ -76,6 +79,15 @@ impl Cluster {
         }
         self.links.postpone(link, now + REFUSED_FOR);
         self.links.close(link);
+    }
+
+    pub fn has_rival(&self, now: Duration) -> bool {
+        self.rival_met_at.is_some_and(|met_at| now < met_at + REMEMBERED_FOR)
+    }
+
+    /// Whether a card that was removed or replaced is running.
+    pub fn hears_retired(&self, now: Duration) -> bool {
+        self.retired_met_at.is_some_and(|met_at| now < met_at + REMEMBERED_FOR)
     }
 
     /// Why this node stands alone, although it was told to join others.
@@ -93,8 +105,10 @@ impl Cluster {
         logs: &mut Logs,
     ) {
         if self.links.is_outdated(link) {
-            if let Ok(Message::Rejected(Rejection::Overruled)) = postcard::from_bytes(frame) {
-                self.overruled(logs);
+            match postcard::from_bytes(frame) {
+                Ok(Message::Rejected(Rejection::Overruled)) => self.overruled(logs),
+                Ok(Message::Rejected(Rejection::Retired)) => self.retire(),
+                _ => {}
             }
             return self.links.close(link);
         }
@@ -113,7 +127,18 @@ impl Cluster {
             );
         }
         if let Some(reason) = self.objection(&hello) {
+            if hello
+                .cluster
+                .zip(self.identity.cluster)
+                .is_some_and(|(theirs, ours)| theirs.id != ours)
+            {
+                self.rival_met_at = Some(now);
+            }
             return self.refuse(now, link, reason);
+        }
+        let is_retired = self.image().is_some_and(|image| image.retired.contains(&hello.store));
+        if self.image().is_some_and(|image| image.is_gone(hello.store)) {
+            self.retired_met_at = Some(now);
         }
         if let Some((theirs, image)) = hello.cluster.zip(self.image())
             && theirs.incarnation != image.mark.incarnation
@@ -121,6 +146,10 @@ impl Cluster {
             if theirs.incarnation < image.mark.incarnation {
                 // It has this node's hello, and closes the link when it has acted on that.
                 self.links.mark_outdated(link);
+            } else if is_retired {
+                // It has recovered the cluster by itself, not knowing that its place was taken.
+                self.links.send_on(link, &Message::Rejected(Rejection::Retired));
+                self.links.close(link);
             } else if is_usurped(image, theirs) {
                 self.links.send_on(link, &Message::Rejected(Rejection::Overruled));
                 self.links.close(link);

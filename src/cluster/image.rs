@@ -14,6 +14,7 @@ use crate::wire::kafka::is_internal;
 use crate::wire::lean::Gather;
 use crate::wire::peer::{Boot, ClusterMark, Endpoints, Nodes};
 use crate::wire::secret::Keyring;
+use crate::wire::site::Applied;
 use crate::wire::uplink::{Tracking, Uplink};
 
 /// Cheap to clone: the controller tries changes out on a copy.
@@ -27,6 +28,7 @@ pub struct Image {
     /// `None` until the secret is first changed.
     pub keyring: Option<Keyring>,
     pub uplink: Arc<Uplink>,
+    pub applied: Applied,
     topics: BTreeMap<TopicId, Arc<Topic>>,
     names: BTreeMap<Arc<str>, TopicId>,
 }
@@ -107,6 +109,7 @@ pub enum Change {
     Keyring(Box<Keyring>),
     Uplink(Arc<Uplink>),
     Tracking(TopicId, Arc<Tracking>),
+    Applied(Applied),
 }
 
 /// What some changes touched.
@@ -127,8 +130,8 @@ const RETIRED_MAX: usize = 256;
 impl Image {
     pub fn new(mark: ClusterMark, node: NodeId, founder: Member) -> Self {
         let members = [(node, founder)].into_iter().gather();
-        let (retired, access, keyring, uplink, topics, names) = Default::default();
-        Self { mark, members, retired, access, keyring, uplink, topics, names }
+        let (retired, access, keyring, uplink, applied, topics, names) = Default::default();
+        Self { mark, members, retired, access, keyring, uplink, applied, topics, names }
     }
 
     pub fn topic(&self, id: TopicId) -> Option<&Topic> {
@@ -162,6 +165,12 @@ impl Image {
 
     pub fn node_of(&self, store: StoreId) -> Option<NodeId> {
         self.members.iter().find(|(_, member)| member.store == store).map(|(&node, _)| node)
+    }
+
+    /// Whether a store was removed or replaced, and did not merely start over on its own card.
+    pub fn is_gone(&self, store: StoreId) -> bool {
+        self.retired.contains(&store)
+            && self.members.values().all(|it| it.predecessor != Some(store))
     }
 
     pub fn is_live(&self, node: NodeId) -> bool {
@@ -210,6 +219,7 @@ impl Image {
                     (touched.quotas || is_quota, touched.acls || !is_quota);
                 Arc::make_mut(&mut self.access).apply(*change);
             }
+            Change::Applied(applied) => self.applied = applied,
             Change::Keyring(keyring) => self.keyring = Some(*keyring),
             Change::Uplink(uplink) => {
                 touched.uplink |= uplink.forwarder != self.uplink.forwarder;

@@ -2,7 +2,8 @@
 //!
 //! It first asks whether it would be admitted and only then writes its identity, so a wrong secret
 //! or a duplicate id leaves a blank card blank. Founding is never an accident: it takes a node
-//! that stands alone, or `--found` and no member that answers.
+//! that stands alone, or else no member that answers and either `--found` or a majority of
+//! `cluster.size`.
 
 use std::time::Duration;
 
@@ -23,6 +24,7 @@ const FOUND_AFTER: Duration = Duration::from_secs(2);
 /// A card that was just swapped must outwait its predecessor's session, and a change of controller.
 const DUPLICATE_PATIENCE: Duration = Duration::from_secs(4);
 
+const FIRST_REMINDER: Duration = Duration::from_secs(7);
 const REMIND_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
@@ -32,7 +34,9 @@ pub struct Joining {
     ask_at: Duration,
     asked: usize,
     remind_at: Option<Duration>,
-    met_member: bool,
+    pub met_member: Option<StoreId>,
+    /// The cluster's last word, if that was to wait.
+    put_off: Option<String>,
     duplicate_since: Option<Duration>,
 }
 
@@ -52,6 +56,7 @@ impl Identity {
             predecessor: None,
             known_members: Vec::new(),
             keyring: None,
+            pledge: None,
         }
     }
 
@@ -69,30 +74,24 @@ impl Cluster {
             .map(|peer| peer.store)
             .collect();
         let joining = &mut self.joining;
-        joining.met_member |= !members.is_empty();
-        let listens = self.settings.listens_first || !self.settings.seeds.is_empty();
+        joining.met_member = members.first().copied().or(joining.met_member);
+        let listens = self.settings.listens_first
+            || self.settings.discovers
+            || !self.settings.seeds.is_empty();
         let has_listened = !listens || now >= self.started_at + FOUND_AFTER;
-        let may_found =
-            self.settings.may_found && joining.identity_written.is_none() && !joining.met_member;
-        if may_found && has_listened {
+        let may_found = self.settings.may_found
+            && joining.identity_written.is_none()
+            && joining.met_member.is_none();
+        if may_found && has_listened || self.poll_founding(now, logs) {
             return self.found(logs);
         }
-        if *joining.remind_at.get_or_insert(now + Duration::from_secs(5)) <= now {
-            joining.remind_at = Some(now + REMIND_EVERY);
-            let cause = if members.is_empty() {
-                "no member answers"
-            } else {
-                "the cluster has no controller; start a majority of its voters, or see `pipit cluster recover`"
-            };
-            let at: String = self
-                .settings
-                .seeds
-                .iter()
-                .map(|seed| format!(" at {seed}"))
-                .collect::<Vec<_>>()
-                .join(" or");
-            log::warn!("still waiting to join{at}: {cause}");
+        if *self.joining.remind_at.get_or_insert(now + FIRST_REMINDER) <= now {
+            self.joining.remind_at = Some(now + REMIND_EVERY);
+            let seeds: Vec<_> =
+                self.settings.seeds.iter().map(|seed| format!(" at {seed}")).collect();
+            log::warn!("still waiting to join{}: {}", seeds.join(" or"), self.reason_to_wait());
         }
+        let joining = &mut self.joining;
         if members.is_empty()
             || now < joining.ask_at
             || joining.identity_written.is_some_and(|ticket| !logs.is_flushed(ticket))
@@ -109,10 +108,25 @@ impl Cluster {
             endpoints: self.endpoints.clone(),
             format_level: FORMAT_LEVEL,
             only_asking: joining.identity_written.is_none(),
+            vacancy: self.settings.vacancy(),
         };
         let call =
             Message::Call { id: joining.asked as u64, request: Request::Join(Box::new(applicant)) };
         self.links.send(members[joining.asked % members.len()], &call);
+    }
+
+    /// For a node that is no member yet.
+    pub fn reason_to_wait(&self) -> String {
+        let usual = if self.links.peers().any(|peer| peer.cluster.is_some()) {
+            "the cluster has no controller; start a majority of its voters, or see `pipit cluster recover`"
+        } else if let Some(reason) = self.reason_not_to_found() {
+            return reason;
+        } else if self.settings.seeds.is_empty() {
+            return "no member answers by mDNS; start one, or name one in cluster.join if the network blocks multicast; a new cluster needs --found or cluster.size".to_owned();
+        } else {
+            return "no member answers; check cluster.join and the network".to_owned();
+        };
+        self.joining.put_off.clone().unwrap_or_else(|| usual.to_owned())
     }
 
     pub(super) fn join_answered(&mut self, now: Duration, outcome: Outcome, logs: &mut Logs) {
@@ -122,7 +136,18 @@ impl Cluster {
                 (joining.identity_written, joining.ask_at) = (Some(self.identity.write(logs)), now);
             }
             Ok(_) => {}
-            Err(refusal) if refusal.code == ErrorCode::REQUEST_TIMED_OUT.0 => {}
+            Err(refusal) if refusal.code == ErrorCode::REQUEST_TIMED_OUT.0 => {
+                joining.put_off = None
+            }
+            Err(refusal) if refusal.code == ErrorCode::BROKER_NOT_AVAILABLE.0 => {
+                joining.put_off = Some(refusal.message);
+                // Or two cards that wait could found a second cluster after a power cut.
+                if self.identity.cluster.is_none() {
+                    self.identity.cluster =
+                        self.links.peers().find_map(|peer| Some(peer.cluster?.id));
+                    joining.identity_written = Some(self.identity.write(logs));
+                }
+            }
             Err(refusal) => {
                 let is_reborn = self.identity.predecessor.is_some();
                 let patience = DUPLICATE_PATIENCE * if is_reborn { 5 } else { 1 };
@@ -164,6 +189,7 @@ impl Cluster {
         let cluster = log.image.mark.id;
         let Ok(quorum) = Quorum::new(log, self.identity.store, self.rng.fork()) else { return };
         (self.identity.node, self.identity.cluster) = (Some(node), Some(cluster));
+        (self.identity.pledge, self.founding) = Default::default();
         logs.note(notes::SNAPSHOT, Some(encode(snapshot)));
         self.boot_written = self.identity.write(logs);
         (self.quorum, self.keys_as_of) = (Some(quorum), None);

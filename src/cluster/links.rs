@@ -4,7 +4,7 @@
 //! closes. Each has two lanes, so that heartbeats are not queued behind records.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, SocketAddrV4};
 use std::time::Duration;
 
 use crate::store::{Buffer, Pool};
@@ -51,6 +51,8 @@ pub enum Target {
     Store(StoreId),
     /// A place in the list of addresses to join.
     Seed(usize),
+    /// Where mDNS has shown a node.
+    Neighbour(SocketAddrV4),
 }
 
 struct Link {
@@ -158,11 +160,15 @@ impl Links {
     }
 
     /// Dials an address unless it leads to this node or to one that is linked.
-    pub fn want_seed(&mut self, now: Duration, seed: usize, address: &str, me: StoreId) {
-        let known = self.dialling.get(&Target::Seed(seed)).and_then(|dialling| dialling.leads_to);
+    pub fn want(&mut self, now: Duration, target: Target, address: &str, me: StoreId) {
+        let known = self.dialling.get(&target).and_then(|dialling| dialling.leads_to);
         if !known.is_some_and(|store| store == me || self.by_store.contains_key(&store)) {
-            self.dial(now, Target::Seed(seed), |_| address.to_owned());
+            self.dial(now, target, |_| address.to_owned());
         }
+    }
+
+    pub fn forget(&mut self, target: Target) {
+        self.dialling.remove(&target);
     }
 
     fn dial(&mut self, now: Duration, target: Target, address: impl FnOnce(usize) -> String) {

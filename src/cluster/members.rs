@@ -82,6 +82,38 @@ impl Draft {
         Ok(())
     }
 
+    /// For an applicant without an id at a site that is full: the member whose place it takes.
+    pub fn vacancy_for(
+        &self,
+        applicant: &Applicant,
+        absent_ms: impl Fn(NodeId) -> u64,
+    ) -> Result<Option<NodeId>, Refusal> {
+        let members = self.image.members.iter().filter(|(_, it)| it.standing != Standing::Leaving);
+        let is_new = applicant.node.is_none() && self.image.node_of(applicant.store).is_none();
+        let Some(vacancy) =
+            applicant.vacancy.filter(|it| is_new && members.clone().count() >= it.size.into())
+        else {
+            return Ok(None);
+        };
+        let is_needed = |node| self.image.partitions().any(|(.., it)| it.depends_on(node));
+        let absent = members.filter(|(_, it)| !it.is_live && it.is_witness == applicant.is_witness);
+        let longest = absent.map(|(&node, _)| (!is_needed(node), absent_ms(node), node)).max();
+        let message = match longest {
+            Some((true, ms, node)) if ms >= vacancy.absent_ms => return Ok(Some(node)),
+            Some((true, _, node)) => format!(
+                "it takes the place of node {node} once that has been absent for cluster.replace_after"
+            ),
+            Some((false, _, node)) => format!(
+                "node {node} is down, but holds the only complete copy of some records; start it, or give them up with `pipit cluster remove {node} --abandon`"
+            ),
+            None => format!(
+                "the site has all of its {} nodes, so this one is a spare; raise cluster.size to add it",
+                vacancy.size
+            ),
+        };
+        Err(Refusal::new(ErrorCode::BROKER_NOT_AVAILABLE, message))
+    }
+
     fn check_replacement(
         &self,
         node: NodeId,

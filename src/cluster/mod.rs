@@ -8,9 +8,11 @@ mod access;
 mod calls;
 mod contact;
 mod controller;
+mod declared;
 mod draft;
 mod election;
 mod fit;
+mod founding;
 mod handshake;
 mod image;
 mod joining;
@@ -18,6 +20,7 @@ mod links;
 mod members;
 mod metadata_log;
 mod moves;
+mod neighbours;
 mod notes;
 mod orders;
 mod placement;
@@ -52,6 +55,7 @@ pub use topics::{Limits, check_name};
 use self::calls::{Calls, Waiter};
 use self::controller::{Answer, Caller, Controller};
 use self::joining::Joining;
+use self::links::Target;
 use self::metadata_log::MetadataLog;
 use self::notes::{Identity, Notes};
 use self::quorum::Quorum;
@@ -62,11 +66,14 @@ use crate::wire::peer::{
     Boot, Endpoints, Message, Outcome, Progress, RaftKind, Rejection, Request,
 };
 use crate::wire::secret::LinkKey;
+use crate::wire::site::{Declaration, Edition, Vacancy};
 
 /// The unit of every timeout in the quorum and the controller.
 const TICK: Duration = Duration::from_millis(100);
 const CUT_OFF_AFTER: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(500);
+/// Longer than a gateway takes to reboot, with a check of its card.
+const REPLACE_AFTER: Duration = Duration::from_secs(300);
 const RELAY_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, Default)]
@@ -81,7 +88,23 @@ pub struct ClusterSettings {
     pub listens_first: bool,
     /// Peer addresses at which to look for members.
     pub seeds: Vec<String>,
+    /// Whether the runtime looks for them by mDNS.
+    pub discovers: bool,
+    /// How many nodes the site is to have.
+    pub size: Option<u16>,
+    pub replace_after: Option<Duration>,
+    pub recover_after: Option<Duration>,
+    pub declaration: Declaration,
+    pub revision: Option<u32>,
+    pub default_partitions: Option<u32>,
     pub limits: Limits,
+}
+
+impl ClusterSettings {
+    pub fn vacancy(&self) -> Option<Vacancy> {
+        let absent_ms = self.replace_after.unwrap_or(REPLACE_AFTER).as_millis() as u64;
+        Some(Vacancy { size: self.size?, absent_ms })
+    }
 }
 
 pub struct Cluster {
@@ -95,6 +118,14 @@ pub struct Cluster {
     /// `None` until this store is a member.
     quorum: Option<Quorum>,
     joining: Joining,
+    founding: founding::Founding,
+    neighbours: Vec<neighbours::Neighbour>,
+    /// Of the declaration in the settings.
+    edition: Option<Edition>,
+    gather_until: Option<Duration>,
+    declare_at: Duration,
+    rival_met_at: Option<Duration>,
+    retired_met_at: Option<Duration>,
     controller: Option<Controller>,
     last_leader: Option<StoreId>,
     leaderless_since: Option<Duration>,
@@ -160,8 +191,10 @@ impl Cluster {
         let superseded = log.take_if(is_superseded);
         stored.take_if(|_| superseded.is_some());
         // As any lone node does that is given a secret and nobody to join.
-        settings.may_found |=
-            superseded.is_some() && settings.seeds.is_empty() && !settings.is_witness;
+        settings.may_found |= superseded.is_some()
+            && settings.seeds.is_empty()
+            && settings.size.is_none()
+            && !settings.is_witness;
         fit::check(&settings, stored.as_ref(), log.as_ref().map(|log| &log.image))?;
         if let Some(mut log) = superseded {
             log::info!("this node ran alone and holds no topics, so it starts afresh");
@@ -180,6 +213,13 @@ impl Cluster {
 
         let mut cluster = Self {
             doubt: notes::read(notes, notes::DOUBT).map_err(|error| unreadable(&error))?,
+            edition: settings.declaration.edition(settings.revision.unwrap_or(1)),
+            founding: Default::default(),
+            neighbours: Vec::new(),
+            gather_until: None,
+            declare_at: now,
+            rival_met_at: None,
+            retired_met_at: None,
             settings,
             identity,
             boot,
@@ -252,7 +292,9 @@ impl Cluster {
             image.voters() < image.voters_wanted()
                 && image.members.values().all(|member| member.is_live)
         };
-        self.is_registered() && !self.image().is_some_and(is_promoting)
+        self.is_registered()
+            && !self.image().is_some_and(is_promoting)
+            && self.unapplied().is_none()
     }
 
     /// Whether clients may be served: it is a member, and no peer takes it for a clone. After a
@@ -263,6 +305,15 @@ impl Cluster {
         let is_alone = |image: &Image| image.members.len() == 1;
         self.view().is_some_and(|(_, image)| has_looked || is_alone(image))
             && self.called_clone.is_none()
+    }
+
+    /// Whether to give clients this node's address for the site's name.
+    pub fn answers_for_the_site(&self, now: Duration) -> bool {
+        let is_usable = self.is_ready() || self.is_cut_off(now);
+        self.may_serve(now)
+            && is_usable
+            && self.phase == Phase::Running
+            && !self.settings.is_witness
     }
 
     /// Whether the card has taken a write since this run began.
@@ -373,6 +424,7 @@ impl Cluster {
         let Some(quorum) = &mut self.quorum else {
             return match message {
                 Message::Answer { outcome, .. } => self.join_answered(now, outcome, logs),
+                Message::Stance(stance) => self.stance_received(from, stance),
                 Message::Welcome(snapshot) if self.joining.identity_written.is_some() => {
                     self.enter(&snapshot, logs)
                 }
@@ -398,6 +450,9 @@ impl Cluster {
                 if let Request::Join(applicant) = &request
                     && applicant.store == from
                 {
+                    if applicant.predecessor.is_some_and(|store| quorum.image().is_gone(store)) {
+                        self.retired_met_at = Some(now);
+                    }
                     self.succeed_sole_voter(now, applicant, logs);
                     self.calls.start(request, Waiter::Applicant(caller), now + RELAY_TIMEOUT);
                 } else if let Some(controller) = &mut self.controller {
@@ -412,6 +467,7 @@ impl Cluster {
             Message::Rejected(Rejection::Cloned) => self.called_a_clone(now),
             Message::Rejected(Rejection::Overruled)
             | Message::Welcome(_)
+            | Message::Stance(_)
             | Message::Ping(_)
             | Message::Replica(_)
             | Message::Transaction(_)
@@ -432,7 +488,10 @@ impl Cluster {
             }
             self.tick_at = now + TICK;
             self.tick(now, logs);
+            self.dial_neighbours(now);
+            self.recover_unaided(now, logs);
         }
+        self.declare(now);
         self.keep_session(now, logs);
         self.send_calls(now);
         // Only a controller that hears no other run of this store registers this one.
@@ -457,10 +516,12 @@ impl Cluster {
     pub fn next_deadline(&self) -> Option<Duration> {
         let is_alone = self.image().is_some_and(|image| image.members.len() == 1)
             && self.links.is_empty()
-            && self.settings.seeds.is_empty();
+            && self.settings.seeds.is_empty()
+            && self.neighbours.is_empty();
         let is_idle = is_alone
             && self.is_registered()
             && self.calls.is_empty()
+            && self.unapplied().is_none()
             && self.phase == Phase::Running;
         (!is_idle).then_some(self.tick_at)
     }
@@ -500,7 +561,7 @@ impl Cluster {
         for (seed, address) in
             self.settings.seeds.iter().chain(&self.identity.known_members).enumerate()
         {
-            self.links.want_seed(now, seed, address, self.identity.store);
+            self.links.want(now, Target::Seed(seed), address, self.identity.store);
         }
     }
 

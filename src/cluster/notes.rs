@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::wire::ids::{NodeId, StoreId};
 use crate::wire::peer::Lineage;
 use crate::wire::secret::Keyring;
+use crate::wire::site::Pledge;
 
 pub const IDENTITY: u64 = 0;
 pub const SNAPSHOT: u64 = 1;
@@ -33,6 +34,8 @@ pub struct Identity {
     pub known_members: Vec<String>,
     /// As the metadata last had it, for while this store has none.
     pub keyring: Option<Keyring>,
+    /// The founding that this card backs, while it is blank.
+    pub pledge: Option<Pledge>,
 }
 
 /// The logs on this card may not be what the metadata takes them for.

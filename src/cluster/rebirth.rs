@@ -145,6 +145,21 @@ impl Cluster {
         Ok(Done::Plan(Plan { moves: Vec::new(), notes }))
     }
 
+    /// Of two nodes, the one without the vote cannot tell a dead peer from a cut cable, so it takes
+    /// over only if the settings say so.
+    pub(super) fn recover_unaided(&mut self, now: Duration, logs: &mut Logs) {
+        let waited = self.leaderless_since.zip(self.settings.recover_after);
+        let is_left_alone = |(me, image): (NodeId, &Image)| {
+            let mut others = image.members.iter().filter(|&(&node, _)| node != me);
+            image.members.len() == 2 && others.all(|(_, it)| self.links.to(it.store).is_none())
+        };
+        if waited.is_some_and(|(since, wait)| now >= since + wait)
+            && self.view().is_some_and(is_left_alone)
+        {
+            let _ = self.recover(now, false, logs);
+        }
+    }
+
     /// Older metadata would drop later topics, and let replicas lead that have since fallen behind.
     fn check_best_informed(&self, image: &Image) -> Result<(), Refusal> {
         let own = self.quorum.as_ref().map(|quorum| quorum.tip());
@@ -211,7 +226,7 @@ impl Cluster {
         };
         quorum.erase(logs);
         self.joining = Joining::after(Some(self.identity.write(logs)));
-        self.controller = None;
+        (self.controller, self.leaderless_since) = (None, None);
         self.touched.everything = true;
         self.links.close_all();
     }

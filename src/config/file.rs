@@ -1,17 +1,49 @@
 //! The TOML settings file, as editors on any system save it.
 
+use std::fs;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 
-use super::Given;
+use super::{Given, declared};
 
 /// Far more than any real settings file, and a guard against being pointed at something else.
 const FILE_BYTES_MAX: u64 = 1 << 20;
 
 /// The text of a file in UTF-8 or UTF-16, with or without a byte order mark, with plain newlines.
 pub fn read_text(path: &Path) -> Result<String, String> {
-    use std::io::Read;
+    decode(path, |bytes| String::from_utf8_lossy(bytes).into_owned())
+}
+
+/// The same, but what is not UTF-8 is Windows-1252, in which Excel saves CSV in the West.
+pub fn read_sheet(path: &Path) -> Result<String, String> {
+    const FROM_128: &str = "€\u{81}‚ƒ„…†‡ˆ‰Š‹Œ\u{8d}Ž\u{8f}\u{90}‘’“”•–—˜™š›œ\u{9d}žŸ";
+    let western = |&byte: &u8| {
+        byte.checked_sub(128).and_then(|at| FROM_128.chars().nth(at.into())).unwrap_or(byte.into())
+    };
+    let text = decode(path, |bytes| {
+        str::from_utf8(bytes).map_or_else(|_| bytes.iter().map(western).collect(), String::from)
+    })?;
+    if text.starts_with("PK\x03\x04") {
+        Err("it is a workbook; save it as CSV".to_owned())
+    } else {
+        Ok(text)
+    }
+}
+
+/// So that a power cut leaves the old text or the new. Only its owner can read it.
+pub fn replace_file(path: &Path, text: &str) -> io::Result<()> {
+    let (draft, mut options) = (path.with_extension("new"), fs::OpenOptions::new());
+    let mut file = options.write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    file.write_all(text.as_bytes())?;
+    file.sync_all()?;
+    fs::rename(&draft, path)?;
+    fs::File::open(path.with_file_name(""))?.sync_all()
+}
+
+fn decode(path: &Path, of_bytes: impl Fn(&[u8]) -> String) -> Result<String, String> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
@@ -25,7 +57,7 @@ pub fn read_text(path: &Path) -> Result<String, String> {
     let text = match bytes[..] {
         [0xff, 0xfe, ..] | [1..=0xff, 0, ..] => utf16(u16::from_le_bytes),
         [0xfe, 0xff, ..] | [0, 1..=0xff, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(&bytes).into_owned(),
+        _ => of_bytes(&bytes),
     };
     // Old DOS editors end a file with a control character.
     Ok(text
@@ -88,8 +120,19 @@ fn flatten(
     given: &mut Vec<Given>,
 ) -> Result<(), String> {
     for (name, value) in table {
-        let (key, origin) = (format!("{prefix}{}", name.get_ref()), place(name.span().start));
+        let is_name =
+            [declared::TOPIC, declared::USER].contains(&prefix) && value.get_ref().is_table();
+        let part =
+            if is_name { declared::quoted(name.get_ref()) } else { name.get_ref().to_string() };
+        let (key, origin) = (format!("{prefix}{part}"), place(name.span().start));
         match value.get_ref() {
+            DeValue::Table(inner) if inner.is_empty() && prefix == declared::TOPIC => {
+                given.push(Given {
+                    key: format!("{key}.partitions"),
+                    value: "default".to_owned(),
+                    origin,
+                });
+            }
             DeValue::Table(inner) => flatten(&format!("{key}."), inner, place, given)?,
             other => {
                 let value = text_of(other).ok_or_else(|| format!("{origin}: {key} has a kind of value that no setting takes; put it in quotes"))?;

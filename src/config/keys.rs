@@ -42,6 +42,8 @@ impl Default for Config {
             memory_bytes: None,
             secret: None,
             peer_listen: SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), PEER_PORT),
+            uses_mdns: true,
+            site_name: None,
             uplink: Default::default(),
             broker: BrokerSettings::default(),
             store: StoreSettings::default(),
@@ -83,6 +85,15 @@ settings! {
     "cluster.secret_file" => options.secret = |path| secret_in(Path::new(path)).map(Some);
     "cluster.listen" => options.peer_listen = |text| values::listen_address(text, PEER_PORT);
     "cluster.join" => options.broker.cluster.seeds = seeds;
+    "cluster.size" => options.broker.cluster.size = |text| Ok(Some(count(text, 1..=SEEDS_MAX as u32)? as u16));
+    "cluster.name" => options.site_name = |text| host::name(text.strip_suffix(".local").unwrap_or(text)).map(Some);
+    "cluster.mdns" => options.uses_mdns = switch;
+    "cluster.replace_after" => options.broker.cluster.replace_after = |text| duration_within(text, "5s", "365 days").map(Some);
+    "cluster.recover_after" => options.broker.cluster.recover_after = |text| match text {
+        "never" => Ok(None),
+        _ => duration_within(text, "5s", "365 days").map(Some).map_err(|expected| format!("{expected}, or never")),
+    };
+    "cluster.revision" => options.broker.cluster.revision = |text| count(text, ANY).map(Some);
     "cluster.copy_rate" => options.broker.replicas.copy_bytes_per_second = copy_rate;
     "topics.auto_create" => options.broker.auto_create = switch;
     "topics.default_partitions" => options.broker.default_partitions = |text| count(text, ANY).map(Some);

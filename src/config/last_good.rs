@@ -1,8 +1,5 @@
 //! A copy of the last settings that worked, for after a bad edit. It is itself a settings file.
 
-use std::fs;
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use super::host::is_host_key;
@@ -48,27 +45,15 @@ impl LastGood {
         let mut text = [HEADER, if files.has_boot_file { WITH_BOOT_FILE } else { "" }].concat();
         for given in files.effective() {
             if is_host_key(&given.key) == (self.keeper == Keeper::Host) {
-                // TOML's strings are JSON's, but for one more character that needs an escape.
-                let value = serde_json::Value::from(&*given.value).to_string();
-                text += &format!("{} = {}\n", given.key, value.replace('\x7f', "\\u007f"));
+                text += &given.line();
             }
         }
         Some(text).filter(|text| Some(text) != self.kept.as_ref())
     }
 
     pub fn save(&self, text: &str) -> Result<(), String> {
-        let (draft, folder) = (self.path.with_extension("new"), self.path.with_file_name(""));
-        let write = || -> io::Result<()> {
-            fs::create_dir_all(&folder)?;
-            let mut options = fs::OpenOptions::new();
-            let mut file =
-                options.write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-            file.write_all(text.as_bytes())?;
-            file.sync_all()?;
-            fs::rename(&draft, &self.path)?;
-            fs::File::open(&folder)?.sync_all()
-        };
-        write().map_err(|error| {
+        let made = std::fs::create_dir_all(self.path.with_file_name(""));
+        made.and_then(|()| file::replace_file(&self.path, text)).map_err(|error| {
             format!(
                 "cannot keep the settings in {}: {error}; a bad edit will not be survived",
                 self.path.display()

@@ -119,6 +119,7 @@ pub fn check(options: &Options) -> Result<(), String> {
             && it.anonymous.is_none()
             && !wants_certificates
             && options.admin_password.is_none()
+            && !options.broker.cluster.declaration.has_a_password()
         {
             let allowed = if it.is_http { "see the status" } else { "read and write" };
             format!(

@@ -3,6 +3,7 @@
 //! Every value passes through one table of keys, wherever it came from. An unknown key or a wrong
 //! value stops the node before it has touched anything, even if a later source overrides it.
 
+mod declared;
 mod file;
 mod host;
 mod keys;
@@ -14,15 +15,17 @@ mod values;
 
 use std::path::{Path, PathBuf};
 
-pub use file::read as read_file;
-pub use host::Host;
+pub use declared::{password_hash, topic_value};
+pub use file::{read as read_file, read_sheet, replace_file};
+pub use host::{Host, name as host_name};
 pub use keys::{Config, KEYS, secret_in};
 pub use last_good::{Keeper, LastGood};
 pub use system::System;
-pub use values::{duration, list, size};
+pub use values::{duration, list};
 
 use crate::auth::Anonymous;
 use crate::runtime::Listening;
+use crate::runtime::tls::is_pem_text;
 use crate::wire::lean::sort_few;
 use crate::wire::secret::LinkKey;
 
@@ -49,7 +52,17 @@ pub struct Given {
 
 impl Given {
     pub fn is_secret(&self) -> bool {
+        let is_password = self.key.starts_with(declared::USER) && self.key.contains(".pass");
         SECRET_KEYS.contains(&&*self.key)
+            || is_password
+            || is_pem_text(&self.value) && self.value.contains("KEY")
+    }
+
+    /// As a settings file has it.
+    pub fn line(&self) -> String {
+        // TOML's strings are JSON's, but for one more character that needs an escape.
+        let value = serde_json::Value::from(&*self.value).to_string();
+        format!("{} = {}\n", self.key, value.replace('\x7f', "\\u007f"))
     }
 
     /// Spaces around it are a slip, but for Wi-Fi and passwords, where they may be meant.
@@ -106,8 +119,9 @@ impl Files {
 
     /// Whether these shut out anonymous clients that `other` lets in.
     pub fn closes(&self, other: &Self) -> bool {
-        let has_admin =
-            self.layers.iter().flatten().any(|given| given.setting() == "auth.admin_password");
+        let has_admin = self.layers.iter().flatten().any(|given| {
+            given.setting() == "auth.admin_password" || given.key.ends_with(".password_hash")
+        });
         other.open_listeners().any(|key| match self.value(key) {
             Some(value) => listeners::anonymous(value).is_ok_and(|it| it != Anonymous::Everything),
             None => has_admin,
@@ -167,12 +181,25 @@ pub fn load(files: &Files, overrides: &Overrides) -> Result<Config, String> {
     let cluster = &mut options.broker.cluster;
     cluster.key = options.secret.as_deref().map(LinkKey::from_secret);
     cluster.may_found = found || cluster.key.is_none();
+    cluster.discovers =
+        cluster.key.is_some() && options.uses_mdns && !options.peer_listen.ip().is_loopback();
     let groups = &options.broker.groups;
     if groups.consumer_heartbeat_interval >= groups.consumer_session_timeout {
         return Err("groups.heartbeat_interval must be shorter than groups.session_timeout, or every member would be dropped; lower the first or raise the second".to_owned());
     }
-    if cluster.key.is_none() && (found || cluster.is_witness || !cluster.seeds.is_empty()) {
+    if cluster.key.is_none()
+        && (found || cluster.is_witness || !cluster.seeds.is_empty() || cluster.size.is_some())
+    {
         return Err("a cluster needs a secret; make one with `pipit secret` and give it to every node as cluster.secret (PIPIT_CLUSTER_SECRET)".to_owned());
+    }
+    if cluster.recover_after.is_some() && cluster.size > Some(2) {
+        return Err("cluster.recover_after is for sites of two, and larger ones fail over by themselves; take it out".to_owned());
+    }
+    if options.site_name.is_some() && options.listeners[0].is_local() {
+        return Err("cluster.name is for clients on the network, but kafka.listen serves only this machine; set it to \"0.0.0.0:9092\"".to_owned());
+    }
+    if options.site_name.is_some() && options.site_name == config.host.name {
+        return Err("cluster.name and host.name are the same, and would answer against each other; take host.name out".to_owned());
     }
     listeners::check(options)?;
     uplink::check(options)?;
@@ -196,6 +223,9 @@ pub fn from_environment(environment: impl Iterator<Item = (String, String)>) -> 
 
 fn apply(config: &mut Config, given @ Given { key, value, origin }: &Given) -> Result<(), String> {
     let set = KEYS.iter().find(|(known, _)| known == key).map(|(_, set)| set(config, given.text()));
+    let set = set.or_else(|| {
+        declared::set(&mut config.options.broker.cluster.declaration, key, given.text())
+    });
     let Some(outcome) = set.or_else(|| listeners::set(config, key, given.text())) else {
         let advice = suggestion(key)
             .map_or("docs/settings.md lists them all".to_owned(), |known| {
@@ -207,6 +237,15 @@ fn apply(config: &mut Config, given @ Given { key, value, origin }: &Given) -> R
         true => format!("{origin}: {key} cannot be used: {expected}"),
         false => format!("{origin}: {key} cannot be {value:?}: {expected}"),
     })
+}
+
+pub fn has_section_of(key: &str) -> bool {
+    let Some((section, _)) = key.split_once('.') else { return false };
+    let others = [declared::TOPIC, declared::USER, listeners::SECTION].into_iter();
+    KEYS.iter()
+        .map(|(known, _)| *known)
+        .chain(others)
+        .any(|it| it.split('.').next() == Some(section))
 }
 
 /// A key that is spelled nearly alike, or that has the same name in another section.

@@ -62,7 +62,12 @@ pub fn dial(
 ) -> io::Result<Box<dyn Stream>> {
     let unknown = || io::Error::other("the name is not known on this network");
     let mut outcome = Err(unknown());
-    for address in (&**host, *port).to_socket_addrs().map_err(|_| unknown())? {
+    let mut addresses: Vec<_> =
+        super::mdns::look_up(host).into_iter().map(|ip| (ip, *port).into()).collect();
+    if addresses.is_empty() {
+        addresses.extend((&**host, *port).to_socket_addrs().map_err(|_| unknown())?);
+    }
+    for address in addresses {
         outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, timeout));
     }
     let (mut socket, mut tls) = (outcome?, None);

@@ -10,6 +10,7 @@ mod files;
 mod inbox;
 mod listening;
 pub mod logging;
+pub mod mdns;
 mod node;
 mod options;
 mod peer_tls;
@@ -173,7 +174,16 @@ fn start_in(mut options: Options, folder: Arc<Folder>) -> Result<Started, String
         .transpose()?;
     bound.peer =
         peer.as_ref().map(|peer| peer.get_ref().local_addr()).transpose().map_err(failed)?;
-    let names = bound.clients.iter().filter_map(|it| Some(it.advertise.clone()?.0)).collect();
+    let offer = mdns::Offer {
+        run: u32::from_le_bytes(random()?),
+        peer: bound.peer.filter(|_| options.broker.cluster.discovers),
+        name: options
+            .site_name
+            .as_ref()
+            .map(|name| (format!("{name}.local"), bound.clients[0].address)),
+    };
+    let names = bound.clients.iter().filter_map(|it| Some(it.advertise.clone()?.0));
+    let names = names.chain(offer.name.clone().map(|it| it.0)).collect();
     let tls = options
         .has_tls()
         .then(|| ServerTls::load(&options.tls, names).map(Arc::new))
@@ -225,6 +235,9 @@ fn start_in(mut options: Options, folder: Arc<Folder>) -> Result<Started, String
     }
     if let Some(peer) = peer {
         node.spawn(peers::listen(node.clone(), peer));
+    }
+    if options.uses_mdns && (offer.peer.is_some() || offer.name.is_some()) {
+        node.spawn(mdns::run(node.clone(), offer));
     }
     node.spawn(stop_on_signal(node.clone(), signals));
     node.spawn(watch_date(node.clone()));

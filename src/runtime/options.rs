@@ -25,6 +25,9 @@ pub struct Options {
     /// `None` for a node that stands alone.
     pub secret: Option<String>,
     pub peer_listen: SocketAddr,
+    pub uses_mdns: bool,
+    /// Without `.local`.
+    pub site_name: Option<String>,
     pub uplink: UplinkAccess,
     pub broker: BrokerSettings,
     pub store: StoreSettings,

@@ -59,7 +59,10 @@ impl Service {
             return format!("Failing: the data folder takes no writes ({cause}); check the card.");
         }
         let Some((me, _)) = cluster.view() else {
-            return "Waiting: this node has not joined its cluster; check cluster.join and the network, and that most of the other nodes run.".to_owned();
+            return format!(
+                "Waiting: this node has not joined its cluster: {}.",
+                cluster.reason_to_wait()
+            );
         };
         if let Some(reason) = cluster.reason_to_be_alone(now) {
             return format!("Waiting: node {me} stands alone, because {reason}.");

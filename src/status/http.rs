@@ -50,7 +50,7 @@ pub const NOT_FOUND: Refusal =
 pub const BUSY: Refusal = Refusal("503 Service Unavailable", "too many are asking; try again");
 pub const NOT_JOINED: Refusal = Refusal(
     "503 Service Unavailable",
-    "this node has not joined its cluster; check cluster.join and the network",
+    "this node has not joined its cluster; start the others, and set cluster.join if the network blocks multicast",
 );
 const MALFORMED: Refusal = Refusal("400 Bad Request", "send plain HTTP/1.1, without a body");
 const READ_ONLY: Refusal = Refusal("405 Method Not Allowed", "the status is read-only");

@@ -8,6 +8,7 @@ use super::words::{counted, listed, size, span};
 use crate::wire::census::Facts;
 use crate::wire::lean::sort_few;
 use crate::wire::peer::Boot;
+use crate::wire::site::Vacancy;
 
 /// Time enough to get someone there.
 const FULL_SOON_SECONDS: u64 = 2 * 86_400;
@@ -62,6 +63,7 @@ pub fn judge(site: &mut Site, census: &Census) {
     judge.quorum();
     site.nodes.iter().for_each(|node| judge.presence(node));
     judge.partitions();
+    judge.plan();
     for node in &site.nodes {
         if let Some((vitals, facts)) = node.vitals.as_ref().zip(census.facts_of(node.id)) {
             judge.card(node, vitals, facts);
@@ -90,6 +92,60 @@ impl Judge<'_> {
         self.found.push(Problem { level, kind, text, next_step: next_step.to_owned() });
     }
 
+    fn vacancy(&self) -> Option<Vacancy> {
+        self.census.facts.iter().filter_map(|(_, facts)| facts.vacancy).max_by_key(|it| it.size)
+    }
+
+    /// Where the site is not what its file says.
+    fn plan(&mut self) {
+        let (count, applied) = (self.site.nodes.len(), &self.census.image.applied);
+        if self.census.facts.iter().any(|(_, facts)| facts.has_rival) {
+            let text = "another cluster on this network has this site's secret".to_owned();
+            let next = "the nodes' logs have its address; read out the one that is not wanted, and give its gateways blank cards";
+            self.add(Level::Degraded, "rival-cluster", text, next);
+        }
+        if self.vacancy().is_some()
+            && self.census.facts.iter().any(|(_, facts)| facts.hears_retired)
+        {
+            let text =
+                "a card whose place was taken is back, and may hold records that only it took"
+                    .to_owned();
+            let next = "read it with `pipit inspect` if it was ever cut off and served clients, and then flash it anew";
+            self.add(Level::Degraded, "card-returned", text, next);
+        }
+        if let Some(Vacancy { size, .. }) = self.vacancy().filter(|it| count < it.size.into()) {
+            let text = format!("only {count} of the site's {size} nodes have joined");
+            let next = "switch the others on; if they run, the network may block multicast, so list the nodes in cluster.join";
+            self.add(Level::Degraded, "too-few-nodes", text, next);
+        }
+        let differs = |facts: &Facts| {
+            facts
+                .edition
+                .is_some_and(|it| it.revision == applied.edition.revision && it != applied.edition)
+        };
+        for (id, _) in self.census.facts.iter().filter(|(_, facts)| differs(facts)) {
+            let text = format!(
+                "the file of node {id} declares other topics or users than revision {} did",
+                applied.edition.revision
+            );
+            self.add(
+                Level::Note,
+                "declaration",
+                text,
+                "to apply it, raise cluster.revision there and restart that node",
+            );
+        }
+        for reason in &applied.left_out {
+            let text = format!("not applied from the site's file: {reason}");
+            self.add(
+                Level::Note,
+                "declaration",
+                text,
+                "make that change with `pipit topic alter`; this shows until the next revision",
+            );
+        }
+    }
+
     fn quorum(&mut self) {
         let quorum = &self.site.quorum;
         if quorum.controller.is_none() {
@@ -111,7 +167,7 @@ impl Judge<'_> {
                 Level::Note,
                 "no-failover",
                 text,
-                "add a third, or a small one with node.witness = true",
+                "add a third, or a small one with node.witness = true, or see cluster.recover_after",
             );
         }
     }
@@ -145,6 +201,12 @@ impl Judge<'_> {
         } else if self.census.image.partitions().any(|(.., it)| it.depends_on(id)) {
             let next = format!(
                 "check its power and its network, and keep its card, which has the only whole copy of some records; `pipit cluster remove {id} --abandon` gives those up"
+            );
+            return self.add(Level::Degraded, kind, text, &next);
+        } else if let Some(Vacancy { absent_ms, .. }) = self.vacancy() {
+            let next = format!(
+                "check its power and its network; or give it a blank card with the site's file, which takes over once it has been absent for {}",
+                span(absent_ms / 1000)
             );
             return self.add(Level::Degraded, kind, text, &next);
         }
@@ -272,7 +334,7 @@ impl Judge<'_> {
         }
         if facts.set_aside > 0 {
             let text = format!("node {id} has set records aside that the cluster does not have");
-            let next = "read them with `pipit inspect` in its folder set-aside, and then remove that folder";
+            let next = "read them with `pipit consume TOPIC --set-aside`, and then remove the folder set-aside there";
             self.add(Level::Note, "set-aside", text, next);
         }
         for warning in &facts.warnings {

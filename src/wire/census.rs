@@ -6,6 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::ids::LogId;
+use super::site::{Edition, Vacancy};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum CensusMessage {
@@ -27,6 +28,14 @@ pub struct Facts {
     /// Entries in its `set-aside` folder.
     pub set_aside: u32,
     pub warnings: Vec<String>,
+    /// From its `cluster.size` and `cluster.replace_after`.
+    pub vacancy: Option<Vacancy>,
+    /// Of what its file declares.
+    pub edition: Option<Edition>,
+    /// It has just met another cluster that holds the same secret.
+    pub has_rival: bool,
+    /// It has just heard from a card that was removed or replaced.
+    pub hears_retired: bool,
     pub totals: Totals,
     /// Taken at a fixed step from its start on. The oldest are gone after an hour.
     pub history: Vec<Sample>,

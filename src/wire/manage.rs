@@ -36,6 +36,30 @@ pub enum Question {
     Site {
         as_json: bool,
     },
+    /// Answered by the node that is asked, and not in JSON: an optional [`Leaf`] as postcard, and
+    /// then record batches.
+    SetAside {
+        topic: String,
+        from: Bookmark,
+    },
+}
+
+/// A place among the files that a node has set aside. The default is before all.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Bookmark {
+    pub folder: String,
+    pub file: String,
+    pub position: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Leaf {
+    pub partition: i32,
+    /// The cluster has kept the records before it.
+    pub first_offset: i64,
+    /// The rest of the file is passed over.
+    pub is_damaged: bool,
+    pub next: Bookmark,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -16,6 +16,7 @@ use super::ids::{LogId, NodeId, StoreId, TopicId};
 use super::manage::{Order, Plan};
 use super::records::Marker;
 use super::secret::LinkKey;
+use super::site::{Declaration, Edition, Stance, Vacancy};
 use super::uplink::{UplinkChange, UplinkMessage};
 
 /// Covers the framing and the hello alone. Everything after that follows the format level.
@@ -134,6 +135,7 @@ pub enum Message<'a> {
     Transaction(TransactionMessage),
     Uplink(UplinkMessage),
     Census(CensusMessage),
+    Stance(Stance),
 }
 
 /// Between a transaction's coordinator and the leaders of its partitions. A link keeps these in
@@ -286,6 +288,12 @@ pub enum Request {
         only_asking: bool,
     },
     ChangeUplink(Box<UplinkChange>),
+    /// `default_partitions` is for its new topics that name no number.
+    Declare {
+        edition: Edition,
+        declaration: Box<Declaration>,
+        default_partitions: u32,
+    },
 }
 
 /// Each may be made twice without harm, since calls are repeated.
@@ -311,6 +319,7 @@ pub struct Applicant {
     pub format_level: u16,
     /// Asks whether it would be admitted, so that a refusal finds its card still blank.
     pub only_asking: bool,
+    pub vacancy: Option<Vacancy>,
 }
 
 /// Compare-and-set on a partition's in-sync set.

@@ -55,24 +55,20 @@ def main() -> None:
             shell.ok(f"group reset group-{number} --topic line-{number} --to start --yes")
         site.settle()
         node = nodes[metadata(nodes[0].address).topics["line-0"][0].leader - 101]
-        address, batch, before_mib = http_address(node), batch_of([bytes(100)]), resident_mib(node.process.pid)
+        address, batch, before_mib = http_address(node), batch_of(bytes(100)), resident_mib(node.process.pid)
         print(f"- {report.describe_machine(CACHE)}\n\n| Time in ms | Median | p99 | Most |\n|---|--:|--:|--:|")
         print(row("A scrape", milliseconds(lambda: get(address, "/metrics"), 100, 0.1)))
         print(row("A page view", milliseconds(lambda: [get(address, path) for path in ("/", "/status.json")], 100, 0.1)))
         cases = {"alone": None, "with a page view every second": 1, "with views as fast as they are served": 0}
         times: dict[str, list[float]] = {name: [] for name in cases}
         with Connection(node.address) as connection:
-
-            def write() -> None:
-                assert append(connection, "line-0", batch) == 0
-
             for _round in range(5):
                 for name, pause in cases.items():
                     scraper = (
                         None if pause is None else subprocess.Popen([sys.executable, "-c", SCRAPER, address, "/status.json", str(pause)])
                     )
                     time.sleep(1)
-                    times[name] += milliseconds(write, 600, 0.005)
+                    times[name] += milliseconds(lambda: append(connection, "line-0", batch), 600, 0.005)
                     if scraper:
                         scraper.kill()
                         scraper.wait()

@@ -48,6 +48,8 @@ class Gateway:
         self._ssh_port = reserve_port()
         self._key = folder / f"{name}.key"
         self._machine = machine
+        # qemu's words for a cable to another gateway, in place of the one to this machine.
+        self._cable: str | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._log_start = 0
         subprocess.run(["cp", "--sparse=always", image, self.card], check=True)
@@ -58,6 +60,11 @@ class Gateway:
         """Open to the client on this machine, and to `ssh`."""
         kafka = f'[kafka]\nlisten = "0.0.0.0:9092"\nallow_anonymous = true\nadvertise = "{self.address}"\n'
         return f'{kafka}[host]\nssh_key = "{Path(f"{self._key}.pub").read_text().strip()}"\n{host}'
+
+    def plug_into(self, other: "Gateway") -> None:
+        """With nothing else on the network, and so no DHCP."""
+        ends = [f"127.0.0.1:{reserve_port()}" for _ in range(2)]
+        self._cable, other._cable = (f"socket,id=cable,udp={far},localaddr={near}" for near, far in (ends, ends[::-1]))
 
     def switch_on(self) -> None:
         """Does the part of the Pi's firmware, by the card's own config.txt and cmdline.txt. A reboot ends qemu."""
@@ -73,14 +80,35 @@ class Gateway:
             line += " modprobe.blacklist=bcm2835_wdt"
             options = ["-drive", f"if=sd,{drive}", "-device", "usb-net,netdev=cable", "-serial", "null"]
         else:
-            line = line.replace("ttyS1", "ttyAMA0")
-            options = ["-cpu", "cortex-a53", "-m", "512", "-drive", f"if=virtio,{drive}", "-device", "virtio-net-pci,netdev=cable,romfile="]
+            line, mac = line.replace("ttyS1", "ttyAMA0"), "52:54:00:00:" + self._ssh_port.to_bytes(2).hex(":")
+            options = [
+                "-cpu",
+                "cortex-a53",
+                "-m",
+                "512",
+                "-drive",
+                f"if=virtio,{drive}",
+                "-device",
+                f"virtio-net-pci,netdev=cable,romfile=,mac={mac}",
+            ]
         for option, name in files.items():
             file = self.card.with_suffix(f".{option[1:]}")
             file.write_bytes(self.boot.read(name))
             options += [option, str(file)]
         network = f"user,id=cable,restrict=on,hostfwd=tcp:{self.address}-:9092,hostfwd=tcp:127.0.0.1:{self._ssh_port}-:22"
-        options += ["-append", line, "-netdev", network, "-serial", "stdio", "-display", "none", "-monitor", "none", "-no-reboot"]
+        options += [
+            "-append",
+            line,
+            "-netdev",
+            self._cable or network,
+            "-serial",
+            "stdio",
+            "-display",
+            "none",
+            "-monitor",
+            "none",
+            "-no-reboot",
+        ]
         with self.log.open("ab") as log:
             self._log_start = log.tell()
             command = ["setpriv", "--pdeathsig", "KILL", "qemu-system-aarch64", "-M", self._machine, *options]

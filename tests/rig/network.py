@@ -95,6 +95,10 @@ class Network:
         self.drop(one_side, other_side)
         self.drop(other_side, one_side)
 
+    def block_multicast(self) -> None:
+        """On the first switch, as some access points do. Broadcasts still pass."""
+        self._switches.ip(*(f"link set port0-{number + 1} type bridge_slave mcast_flood off" for number in range(self._hosts)))
+
     def heal(self) -> None:
         while self._cuts:
             sender, receiver = self._cuts.pop()

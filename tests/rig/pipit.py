@@ -21,8 +21,9 @@ Listeners = Mapping[str, Settings]
 
 
 def clean_env() -> dict[str, str]:
-    """The environment without pipit's settings, which the developer's shell or home folder may hold."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("PIPIT_")} | {"PIPIT_CLIENT_CONFIG": ""}
+    """The environment without pipit's settings, which the developer's shell or home folder may hold. Nothing multicasts unasked."""
+    own = {"PIPIT_CLIENT_CONFIG": "", "PIPIT_CLUSTER_MDNS": "false"}
+    return {name: value for name, value in os.environ.items() if not name.startswith("PIPIT_")} | own
 
 
 def run(binary: Binary, *arguments: str, stdin: bytes = b"") -> bytes:

@@ -7,6 +7,7 @@ mod clients;
 mod cuts;
 mod flash;
 mod forwarding;
+mod founding;
 mod healing;
 mod history;
 mod jepsen;

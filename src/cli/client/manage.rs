@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use super::Cluster;
 use super::retry::Patience;
 use crate::cli::Failure;
-use crate::client::{REPLY_TIMEOUT, Setback, harmless};
+use crate::client::{Address, REPLY_TIMEOUT, Setback, harmless};
 use crate::wire::kafka::{ErrorCode, ErrorMessage, ManageRequest};
 use crate::wire::manage::Question;
 
@@ -35,7 +35,15 @@ impl Cluster {
 
     fn answer_to(&mut self, question: &Question) -> Result<Vec<u8>, Setback> {
         let address = self.any_broker()?;
-        let connection = self.in_use(&address);
+        self.answer_from(&address, question)
+    }
+
+    pub(super) fn answer_from(
+        &mut self,
+        address: &Address,
+        question: &Question,
+    ) -> Result<Vec<u8>, Setback> {
+        let connection = self.connection(address)?;
         if matches!(question, Question::ChangeSecret { .. }) {
             connection.check_private()?;
         }

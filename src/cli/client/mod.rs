@@ -14,6 +14,7 @@ mod offsets;
 mod producer;
 mod retry;
 mod security;
+mod set_aside;
 mod topics;
 
 pub use cluster::Cluster;

@@ -13,10 +13,12 @@ use serde::Serialize;
 use super::options::Credentials;
 use super::settings::{self, Settled, Source};
 use super::{Exit, Failure, counted, print_report};
+use crate::cluster::ClusterSettings;
 use crate::config::{self, Config, Files, Keeper, LastGood, Overrides};
 use crate::runtime::probes::{self, Reach, Volume};
 use crate::runtime::{self, Options};
 use crate::wire::manage::{Question, Status};
+use crate::wire::secret::LinkKey;
 
 const MIB: u64 = 1 << 20;
 /// Less than the journal and one checkpoint.
@@ -290,7 +292,13 @@ impl Report {
             return self
                 .fine("peers", "there is no cluster.secret, so this node stands alone".to_owned());
         };
-        let seeds = &options.broker.cluster.seeds;
+        let ClusterSettings { seeds, discovers, size, .. } = &options.broker.cluster;
+        if *discovers && seeds.is_empty() && *size != Some(1) {
+            let others = runtime::mdns::browse(LinkKey::from_secret(secret)).len() as u64;
+            let found = format!("mDNS shows {} of this site", super::counted(others, "other node"));
+            let advice = "start the others; if they run, the network blocks multicast, so list them in cluster.join";
+            self.warn_if(others == 0, "peers", found, advice);
+        }
         for (address, reach) in seeds.iter().zip(probes::reach_peers(secret, seeds)) {
             match reach {
                 Reach::SameSecret => {

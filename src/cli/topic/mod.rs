@@ -105,13 +105,8 @@ struct Choice {
 /// A value that is neither a number nor one with a unit goes on, for the broker to explain.
 fn setting(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = options::assignment(text)?;
-    let converted = match name.rsplit('.').next() {
-        _ if value.parse::<i64>().is_ok() => None,
-        Some("ms") => config::duration(&value).ok().map(|time| time.as_millis() as u64),
-        Some("bytes") => config::size(&value, 0..=u64::MAX).ok(),
-        _ => None,
-    };
-    Ok((name, converted.map_or(value, |number| number.to_string())))
+    let value = config::topic_value(&name, &value);
+    Ok((name, value))
 }
 
 pub fn run(Args { command, bootstrap, json }: Args) -> Result<(), Failure> {

@@ -22,12 +22,16 @@ pub struct PemFile {
     contents: Result<Vec<u8>, String>,
 }
 
+pub fn is_pem_text(value: &str) -> bool {
+    value.contains("-----") || value.contains('\n')
+}
+
 impl PemFile {
+    /// A setting may hold the text itself, which then appears in no message.
     pub fn read(setting: &str, path: &Path) -> Self {
         let shown = path.display().to_string();
-        if shown.contains("-----BEGIN") || shown.contains('\n') {
-            let cause = "this is not a path; put the PEM text in a file, and name that file";
-            return Self { title: setting.to_owned(), contents: Err(cause.to_owned()) };
+        if is_pem_text(&shown) {
+            return Self { title: setting.to_owned(), contents: Ok(shown.into_bytes()) };
         }
         let mut bytes = Vec::new();
         let read = File::open(path).and_then(|it| it.take(FILE_BYTES_MAX).read_to_end(&mut bytes));

@@ -13,6 +13,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use authority::{Authority, Issued};
+pub use files::is_pem_text;
 use futures_rustls::rustls::client::Resumption;
 use futures_rustls::rustls::crypto::ring::cipher_suite;
 use futures_rustls::rustls::crypto::{self, CryptoProvider};

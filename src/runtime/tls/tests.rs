@@ -275,7 +275,7 @@ fn a_wrong_file_is_explained_and_never_quoted() {
     for (path, cause) in [
         (site.path("missing.pem"), "no such file"),
         (site.write("leaf.pem", both(&leaf)), "not a CA's"),
-        (key.clone().into(), "not a path"),
+        (key.clone().into(), "it holds no certificate"),
     ] {
         let files = TlsFiles { issuer: Some(path), ..TlsFiles::default() };
         let error = ServerTls::load(&files, vec![]).err().unwrap();

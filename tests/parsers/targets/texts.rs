@@ -1,7 +1,7 @@
-//! Settings, patterns, SCRAM, certificates, lines and HTTP. An input's first byte says which.
+//! Settings, patterns, SCRAM, certificates, lines, HTTP and mDNS. An input's first byte says which.
 
 use std::io::Write;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::os::fd::AsRawFd;
 use std::sync::LazyLock;
 
@@ -10,7 +10,9 @@ use pipit::cluster::{SETTINGS, TopicSettings};
 use pipit::config::{self, Files, Given, Overrides};
 use pipit::status::http;
 use pipit::wire::access::{Credential, Hash};
+use pipit::wire::mdns::{self, Packet, Record};
 use pipit::wire::pattern::Pattern;
+use pipit::wire::secret::LinkKey;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::lines::Lines;
@@ -23,7 +25,7 @@ struct Parser {
     run: fn(&[u8]) -> bool,
 }
 
-const PARSERS: [Parser; 10] = [
+const PARSERS: [Parser; 11] = [
     Parser { seeds: settings_files, run: read_settings },
     Parser { seeds: topic_settings, run: read_topic_settings },
     Parser { seeds: patterns, run: read_pattern },
@@ -37,6 +39,7 @@ const PARSERS: [Parser; 10] = [
     Parser { seeds: certificates::pem_files, run: certificates::read_pem },
     Parser { seeds: || saved_in_every_way("one\n\ntwo \u{1f426}\nthree"), run: split_lines },
     Parser { seeds: http_requests, run: read_http },
+    Parser { seeds: mdns_packets, run: read_mdns },
 ];
 
 fn seeds() -> Vec<Vec<u8>> {
@@ -80,6 +83,7 @@ fn settings_files() -> Vec<Vec<u8>> {
          client_certificates = 'optional'\nallow_anonymous = 'by-acl'\n[tls]\nissuer = 'a'\nca = 'b'",
         &format!("auth = {{ admin_password = '{SECRET}', reauthenticate_after = '1.5 h' }}"),
         &format!("wifi = {{ name = 'Café', password = '{SECRET}', country = 'GB' }}"),
+        "[topic.'a.b']\npartitions = 2\nretention.ms = '1d'\n[topic.c]\n[user.d]\nadmin = true\nallow = ['read topic a*']",
         "[limits]\nmemory = '64 MiB'\nrequest_elements = 0x400\nlogin_timeout = '500ms'",
         "[storage]\nmax_size = '80%'\nflushes_per_second = 1_0\nscrub_rate = '64k'",
         "host.ssh_key = 'ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA me'",
@@ -141,6 +145,20 @@ fn read_http(bytes: &[u8]) -> bool {
     };
     assert!((1..=http::HEAD_BYTES_MAX).contains(&end));
     http::Request::parse(&bytes[..end]).is_ok()
+}
+
+const MDNS_KEYS: [LinkKey; 1] = [LinkKey([1; 32])];
+const MDNS_PEER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 1), 9093);
+
+fn mdns_packets() -> Vec<Vec<u8>> {
+    let answer = Packet { records: Record::of_node(&MDNS_KEYS, 7, MDNS_PEER), ..Packet::default() };
+    vec![answer.write(), Packet::query(1, mdns::SERVICE, mdns::PTR).write()]
+}
+
+fn read_mdns(bytes: &[u8]) -> bool {
+    Packet::read(bytes)
+        .inspect(|it| assert!(it.peers(&MDNS_KEYS).all(|peer| peer == (7, MDNS_PEER))))
+        .is_some()
 }
 
 fn topic_settings() -> Vec<Vec<u8>> {

@@ -22,7 +22,7 @@ RULES = ROOT / "examples/alerts.yml"
 
 
 def promtool(*arguments, stdin=""):
-    result = subprocess.run([CACHE / "promtool", *arguments], input=stdin, capture_output=True, text=True)
+    result = subprocess.run([CACHE / "unpacked/promtool", *arguments], input=stdin, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
 
 

@@ -56,7 +56,10 @@ def test_a_node_that_cannot_join_is_not_healthy(pipit, tmp_path):
     with node.killed_at_exit():
         node.spawn()
         response = wait_for("an answer", lambda: health(node))
-    assert (response.status, response.text) == (503, "this node has not joined its cluster\n")
+    assert (response.status, response.text) == (
+        503,
+        "this node has not joined its cluster: no member answers; check cluster.join and the network\n",
+    )
 
 
 def test_dropped_records_and_a_dead_uplink_are_reported(pipit, tmp_path):

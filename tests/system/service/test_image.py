@@ -89,6 +89,22 @@ def test_as_a_raspberry_pi_3_it_serves_a_client(flash, topic):
     assert gateway.ssh("systemctl --failed --no-legend") == ""
 
 
+def test_two_boards_with_one_boot_folder_form_one_cluster(flash, dist, tmp_path):
+    (tmp_path / "sites.csv").write_text("name,cluster.size\nshop42,2\n")
+    (tmp_path / "template.toml").write_text('[kafka]\nlisten = "0.0.0.0"\nallow_anonymous = true\n[topic.sales]\n')
+    [binary] = dist.glob("pi3/pipit")
+    subprocess.run(["qemu-aarch64-static", binary, "provision", tmp_path / "sites.csv"], check=True)
+    boards = [flash(), flash()]
+    boards[0].plug_into(boards[1])
+    for board in boards:
+        board.boot.write("pipit.toml", (tmp_path / "sites/shop42/pipit.toml").read_bytes())
+        board.switch_on()
+    for board in boards:
+        wait_for_verdict(board, r"^Ready: node \d .* 169\.254\.")
+    # A founder is node 1, so node 2 has joined it.
+    assert sorted(board.boot.verdict().split()[2] for board in boards) == ["1", "2"]
+
+
 def test_ten_power_cuts_lose_no_acknowledged_record(flash, topic):
     gateway, noise = flash(), random.Random()
     for step, seconds in (
