@@ -16,7 +16,14 @@ pub fn switch(text: &str) -> Parsed<bool> {
 
 pub fn count(text: &str, range: RangeInclusive<u32>) -> Parsed<u32> {
     let expected = || format!("give a whole number from {} to {}", range.start(), range.end());
-    text.replace('_', "").parse().ok().filter(|count| range.contains(count)).ok_or_else(expected)
+    // Spreadsheets may write a whole number with a point.
+    text.strip_suffix(".0")
+        .unwrap_or(text)
+        .replace('_', "")
+        .parse()
+        .ok()
+        .filter(|count| range.contains(count))
+        .ok_or_else(expected)
 }
 
 /// A number, and the unit after it in lower case.

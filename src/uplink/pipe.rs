@@ -18,6 +18,7 @@ const FIRST_WINDOW_BYTES: usize = 64 << 10;
 const CONNECTION_BYTES: usize = 100 << 10;
 /// More overrun the queue of such a link, and a lost packet then holds up all.
 const STRIPES: u8 = 3;
+const LONG_LINK: Duration = Duration::from_millis(50);
 /// The window grows while answers take no longer than this past the fastest.
 const QUEUE_DELAY: Duration = Duration::from_secs(1);
 /// Each takes 16 bytes, by which a refusal is traced to its record.
@@ -64,6 +65,7 @@ pub struct Pipe {
     flights: VecDeque<Flight>,
     window_bytes: usize,
     stripes: u8,
+    is_backlogged: bool,
     fastest: Duration,
     /// Of the last parcel.
     compression_ratio: usize,
@@ -79,6 +81,7 @@ impl Default for Pipe {
             flights: VecDeque::new(),
             window_bytes: FIRST_WINDOW_BYTES,
             stripes: 1,
+            is_backlogged: false,
             fastest: Duration::MAX,
             compression_ratio: 4,
             rejections: Vec::new(),
@@ -118,7 +121,20 @@ impl Pipe {
         (sent * self.compression_ratio).clamp(PARCEL_BYTES_MIN, PARCEL_BYTES_MAX)
     }
 
-    pub fn is_striped(&self) -> bool {
+    /// On a short link one stripe at a time will do, and pieces need not be read twice.
+    pub fn wants_turns(&self) -> bool {
+        self.is_striped() && self.fastest >= LONG_LINK
+    }
+
+    /// A backlog has just outgrown its one connection, and gets more with the next shipment.
+    pub fn wants_stripes(&self) -> bool {
+        self.is_backlogged
+            && !self.is_striped()
+            && self.window_bytes > 2 * CONNECTION_BYTES
+            && self.fastest >= LONG_LINK
+    }
+
+    fn is_striped(&self) -> bool {
         self.stripes > 1
     }
 
@@ -126,6 +142,7 @@ impl Pipe {
     pub fn set_backlogged(&mut self, far: &mut Far, is_backlogged: bool) {
         let is_fast = self.is_striped() || self.window_bytes > 2 * CONNECTION_BYTES;
         self.stripes = if is_backlogged && is_fast { STRIPES } else { 1 };
+        self.is_backlogged = is_backlogged;
         far.brokers.hang_up(self.stripes);
     }
 

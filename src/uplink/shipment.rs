@@ -22,8 +22,6 @@ use crate::wire::uplink::{Chore, Piece, Position};
 /// So that their positions fit one batch.
 pub const TOPICS_MAX: usize = 1000;
 const READ_AGAIN_AFTER: Duration = Duration::from_secs(1);
-/// A parcel that takes this long has waited for the link, so there is time to read a piece again.
-const HELD_UP: Duration = Duration::from_millis(20);
 const DEAD_LETTER_BYTES: usize = 256 << 10;
 
 pub struct Shipment<'a> {
@@ -200,11 +198,12 @@ impl<'a> Shipment<'a> {
         {
             let rank = load.rank;
             let packets = self.seal();
-            let sealed_at = self.desk.now();
             self.dispatch(packets, false)?;
-            self.must_yield = self.pipe.is_striped() && self.desk.now() >= sealed_at + HELD_UP;
-            self.must_end =
-                rank > self.top_rank || self.desk.now() >= self.deadline || self.is_overtaken()?;
+            self.must_yield = self.pipe.wants_turns();
+            self.must_end = rank > self.top_rank
+                || self.pipe.wants_stripes()
+                || self.desk.now() >= self.deadline
+                || self.is_overtaken()?;
         }
         let load = &mut self.loads[index];
         let (label, batch) = &mut **load.batches[lane].get_or_insert_default();

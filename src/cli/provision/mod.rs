@@ -118,13 +118,12 @@ fn plan(args: &Args, out: &Path) -> Result<Vec<Site>, String> {
     let text =
         config::read_sheet(&args.sheet).map_err(|cause| format!("cannot read {shown}: {cause}"))?;
     let mut rows = sheet::rows(&text).map_err(|cause| format!("{shown}, {cause}"))?.into_iter();
-    let (first, heading) = rows.next().unwrap_or((1, Vec::new()));
+    // A title or a note may stand above the columns' own.
+    let first = rows.as_slice().first().map_or(1, |it| it.0);
+    let (first, heading) = rows.find(|(_, cells)| cells.iter().any(|it| normal(it) == NAME)).ok_or_else(|| {
+        format!("{shown}, row {first}: there is no column {NAME:?}; give the columns titles in the first row")
+    })?;
     let heading: Vec<_> = heading.iter().map(|title| normal(title)).collect();
-    if !heading.iter().any(|it| it == NAME) {
-        return Err(format!(
-            "{shown}, row {first}: there is no column {NAME:?}; give the columns titles in the first row"
-        ));
-    }
     if let Some((_, twin)) =
         heading.iter().enumerate().find(|(at, it)| !it.is_empty() && heading[..*at].contains(it))
     {

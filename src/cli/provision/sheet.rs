@@ -5,7 +5,10 @@ pub fn rows(text: &str) -> Result<Vec<(usize, Vec<String>)>, String> {
     let (first, rest) = text.split_once('\n').unwrap_or((text, ""));
     let declared = first.trim_matches('"').strip_prefix("sep=").and_then(|it| it.chars().next());
     let text = if declared.is_some() { rest } else { text };
-    let heading = text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
+    let has_name = |line: &&str| {
+        line.split(|it: char| !it.is_alphanumeric()).any(|it| it.eq_ignore_ascii_case(super::NAME))
+    };
+    let heading = text.lines().find(has_name).unwrap_or_default();
     let unquoted: String = heading.split('"').step_by(2).collect();
     let likeliest = ['\t', ';', ','].into_iter().max_by_key(|&it| unquoted.matches(it).count());
     let separator = declared.or(likeliest).unwrap_or(',');

@@ -72,7 +72,13 @@ def test_sites_keep_their_secrets_however_the_sheet_is_saved(provision, tmp_path
     windows = SHEET.replace("\n", "\r\n")
     with_semicolons = 'Name;Town;wifi.password;\r\nshop1;Zürich;"a ""b"", c\\d;";\r\nShop2;Genève;12345678;\r\n;;;\r\n'
     with_tabs = 'Name\tTown\twifi.password\r\nshop1\tZürich\t"a ""b"", c\\d;"\r\nShop2\tGenève\t12345678'
-    for saved in (windows.encode("utf-8-sig"), windows.encode("cp1252"), with_semicolons.encode("cp1252"), with_tabs.encode("utf-16")):
+    for saved in (
+        b"Our shops\n\n" + with_semicolons.encode(),
+        windows.encode("utf-8-sig"),
+        windows.encode("cp1252"),
+        with_semicolons.encode("cp1252"),
+        with_tabs.encode("utf-16"),
+    ):
         result, again = provision(saved)
         assert (again, "2 sites" in result.stderr, "0 new, 0 changed" in result.stderr) == (sites, True, True)
     result, more = provision(SHEET + "shop3,Bern,12345678\n", TEMPLATE + 'uplink = { bootstrap = "kafka.example.com", topics = ".*" }\n')

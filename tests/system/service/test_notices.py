@@ -23,7 +23,7 @@ def test_a_node_whose_peers_are_away_counts_as_started_and_feeds_the_watchdog(se
     service.command = ["sh", "-c", 'WATCHDOG_PID=$$ exec "$@"', "sh", *service.command]
     service.spawn()
     wait_for("the notice", lambda: "READY=1" in service.heard())
-    assert service.status().startswith("Waiting: this node has not joined its cluster; check cluster.join")
+    assert service.status().startswith("Waiting: this node has not joined its cluster: no member answers; check cluster.join")
     assert "WATCHDOG=1" in service.heard()
 
 

@@ -55,6 +55,19 @@ def assert_forwards(gateway, node, topic="readings"):
     assert_once_and_in_order(stock.read(gateway.far, gateway.prefix + topic, len(RECORDS)), RECORDS)
 
 
+def assert_forwards_at_least_once(gateway, node, topic="readings"):
+    """Repeats are dropped as docs/uplink.md says. They come when Kafka has opened only some partitions of a new topic."""
+    stock.write(node.address, topic, RECORDS)
+    wait_until_sent(node, topic, len(RECORDS))
+    highest, records = {}, []
+    for message in map(json.loads, run(node.binary, "consume", gateway.prefix + topic, "--json", "-b", gateway.far).splitlines()):
+        source, offset = (header["value"] for header in message["headers"])
+        if int(offset) > highest.get((message["partition"], source), -1):
+            highest[message["partition"], source] = int(offset)
+            records.append((message["key"].encode(), message["value"].encode()))
+    assert_once_and_in_order(records, RECORDS)
+
+
 def test_committed_records_arrive_unchanged_and_old_ones_stay(gateway):
     gateway.allow_all()
     node = gateway.start(topics="sensors.*")
@@ -117,7 +130,7 @@ def test_sites_share_a_topic_and_report_their_status(gateway):
 def test_without_the_right_to_transactions_it_says_at_least_once(gateway):
     add_acls(gateway.far, gateway.login.principal, Acl(ALL, TOPIC, gateway.prefix, PREFIXED))
     node = gateway.start()
-    assert_forwards(gateway, node)
+    assert_forwards_at_least_once(gateway, node)
     report = uplink_status(node)
     assert (report["delivery"], "TRANSACTIONAL_ID_AUTHORIZATION_FAILED" in report["delivery_reason"]) == ("at-least-once", True)
     [first] = read(gateway.far, gateway.prefix + "readings", 1)
@@ -176,7 +189,7 @@ def test_without_the_right_to_read_its_positions_it_says_at_least_once(gateway):
     gateway.allow_all()
     remove_acls(gateway.far, gateway.login.principal, Acl(READ, TOPIC, gateway.prefix, PREFIXED))
     node = gateway.start()
-    assert_forwards(gateway, node)
+    assert_forwards_at_least_once(gateway, node)
     assert "give this site's user Read on it" in uplink_status(node)["delivery_reason"]
 
 
