@@ -3,6 +3,7 @@
 import re
 import struct
 import subprocess
+from collections import Counter
 
 import pytest
 
@@ -51,18 +52,19 @@ CHOSEN_AT_RUN_TIME = re.compile(
 
 def functions_with_newer_instructions(binary):
     listing = subprocess.check_output(["arm-linux-gnueabihf-objdump", "--disassemble", "--no-show-raw-insn", binary], text=True)
-    found, function = set(), None
+    found, function = Counter(), None
     for line in listing.splitlines():
         if line.endswith(">:"):
             function = line[line.index("<") + 1 : -2]
         elif AFTER_ARMV6.match(line.partition(":\t")[2]):
-            found.add(function)
+            found[function] += 1
     return found
 
 
 def test_the_armv6_build_has_no_newer_instruction(binaries):
     """But for routines that run only when the kernel says that the CPU has more."""
-    assert len(functions_with_newer_instructions(binaries / "armv7")) > 1000
+    # That build has no symbols, so its instructions are counted, to show that the search finds them.
+    assert functions_with_newer_instructions(binaries / "armv7").total() > 10_000
     found = functions_with_newer_instructions(binaries / "armv6")
     assert {name for name in found if not CHOSEN_AT_RUN_TIME.fullmatch(name)} == set()
 
