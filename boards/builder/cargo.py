@@ -9,6 +9,9 @@ from pathlib import Path
 
 from builder.profiles import ROOT, BuildError
 
+# As in .cargo/config.toml. Their code is larger, and would pass 5 MiB.
+SMALLEST = "--config=profile.release.package.pipit-broker.opt-level='z'"
+
 
 def need(program: str, way_to_get_it: str) -> None:
     if not shutil.which(program):
@@ -26,9 +29,11 @@ def target_dir() -> Path:
 
 
 def build_static(targets: Iterable[str]) -> dict[str, Path]:
-    """All in one run of cargo, so that their single-threaded links overlap."""
+    """Several in one run of cargo, so that their single-threaded links overlap."""
     binaries = {target: target_dir() / target / "release/pipit" for target in targets}
-    subprocess.run(["cargo", "zigbuild", "--release", "--locked", *(f"--target={target}" for target in binaries)], cwd=ROOT, check=True)
+    for is_32_bit, flags in ((False, []), (True, [SMALLEST])):
+        if wanted := [f"--target={target}" for target in binaries if target.startswith("arm") == is_32_bit]:
+            subprocess.run(["cargo", "zigbuild", "--release", "--locked", *flags, *wanted], cwd=ROOT, check=True)
     return binaries
 
 

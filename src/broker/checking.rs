@@ -41,6 +41,11 @@ impl Part {
         self.target.is_ok_and(|(_, rules)| rules.compression.is_some())
     }
 
+    /// For one that needs no codec.
+    pub fn is_flawless(&self, body: &[u8]) -> bool {
+        self.target.is_ok_and(|(_, rules)| records::is_flawless(&body[self.range.clone()], rules))
+    }
+
     fn check(
         &mut self,
         body: &mut [u8],

@@ -1,6 +1,7 @@
 //! Writes that wait for the watermark to pass them.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::time::Duration;
 
 use super::Broker;
@@ -9,6 +10,7 @@ use crate::group::WriteId;
 use crate::txn::Asker;
 use crate::wire::ids::LogId;
 use crate::wire::kafka::{ErrorCode, ReplyTo};
+use crate::wire::lean::Table;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Writer {
@@ -21,27 +23,48 @@ pub enum Writer {
     Forwarder(Asker),
 }
 
+/// The end offset and the writer, and the deadline.
+type Wait = ((i64, Writer), Duration);
+
 /// Bounded by the connections' requests in flight, and by the coordinators' own limits.
 #[derive(Default)]
 pub struct CommitWaits {
-    /// By log and end offset, each with its deadline.
-    waits: BTreeMap<(LogId, i64, Writer), Duration>,
+    /// In order, for each log.
+    waits: Table<LogId, VecDeque<Wait>>,
     /// No later than any deadline. Nearly every wait ends well before it, so none is kept in order.
     pub earliest: Option<Duration>,
 }
 
 impl CommitWaits {
     pub fn add(&mut self, log: LogId, end: i64, writer: Writer, deadline: Duration) {
-        self.waits.insert((log, end, writer), deadline);
+        let waits = self.waits.entry(log).or_default();
+        match waits.binary_search_by_key(&(end, writer), |wait| wait.0) {
+            Ok(place) => waits[place].1 = deadline,
+            Err(place) => waits.insert(place, ((end, writer), deadline)),
+        }
         self.earliest = Some(self.earliest.map_or(deadline, |earliest| earliest.min(deadline)));
     }
 
     fn pop(&mut self, log: LogId, upto: i64) -> Option<(i64, Writer)> {
-        let (&key, _) = self.waits.range((log, i64::MIN, Writer::Coordinator(0))..).next()?;
-        (key.0 == log && key.1 <= upto).then(|| {
-            self.waits.remove(&key);
-            (key.1, key.2)
-        })
+        let Entry::Occupied(mut waits) = self.waits.entry(log) else { return None };
+        let (wait, _) = waits.get_mut().pop_front_if(|((end, _), _)| *end <= upto)?;
+        if waits.get().is_empty() {
+            waits.remove();
+        }
+        Some(wait)
+    }
+
+    fn take_expired(&mut self, now: Duration) -> Vec<(LogId, Writer)> {
+        let mut expired = Vec::new();
+        self.waits.retain(|&log, waits| {
+            waits.retain(|&((_, writer), deadline)| {
+                expired.extend((deadline <= now).then_some((log, writer)));
+                deadline > now
+            });
+            !waits.is_empty()
+        });
+        self.earliest = self.waits.values().flatten().map(|wait| wait.1).min();
+        expired
     }
 }
 
@@ -67,9 +90,7 @@ impl Broker {
         if waits.earliest.is_none_or(|earliest| earliest > now) {
             return;
         }
-        let expired: Vec<_> = waits.waits.extract_if(.., |_, deadline| *deadline <= now).collect();
-        waits.earliest = waits.waits.values().copied().min();
-        for ((log, _, writer), _) in expired {
+        for (log, writer) in waits.take_expired(now) {
             self.end_wait(log, writer, Err(ErrorCode::REQUEST_TIMED_OUT));
         }
     }

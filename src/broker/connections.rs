@@ -3,7 +3,7 @@
 //! Replies leave in the order of their requests. Produce requests overlap, so that one flush can
 //! cover many; any other request has its connection to itself until it is answered, as in Kafka.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::net::{IpAddr, SocketAddr};
 
 use super::budget::{Budget, Use};
@@ -12,6 +12,7 @@ use super::strays::Strays;
 use crate::auth::{Payer, Session};
 use crate::store::{Buffer, Pool};
 use crate::wire::kafka::{ReplyTo, Response};
+use crate::wire::lean::Table;
 
 /// librdkafka sends one request for each partition, and has no useful limit of its own.
 const IN_FLIGHT_MAX: usize = 256;
@@ -58,7 +59,7 @@ struct Slot {
 }
 
 pub struct Connections {
-    open: BTreeMap<u64, Connection>,
+    open: Table<u64, Connection>,
     next_id: u64,
     /// Told to wait for a reason that is the node's and not their own.
     held_back: BTreeSet<u64>,
@@ -79,7 +80,7 @@ impl Connection {
 impl Connections {
     pub fn new(pool: Pool, budget: Budget) -> Self {
         Self {
-            open: BTreeMap::new(),
+            open: Table::default(),
             next_id: 0,
             held_back: BTreeSet::new(),
             pool,
@@ -144,9 +145,8 @@ impl Connections {
     }
 
     pub fn close_all(&mut self) {
-        while let Some((&id, _)) = self.open.first_key_value() {
-            self.close(id);
-        }
+        let ids: Vec<u64> = self.open.keys().copied().collect();
+        ids.into_iter().for_each(|id| self.close(id));
     }
 
     /// Gives a request its place, or notes that the connection wants to hear when there is one.
@@ -221,8 +221,7 @@ impl Connections {
     pub fn set_work(&mut self, to: ReplyTo, bytes: usize) {
         if let Some(slot) = self.slot(to) {
             let before = std::mem::replace(&mut slot.work_bytes, bytes);
-            self.budget.remove(to.connection, Use::Work, before);
-            self.budget.add(to.connection, Use::Work, bytes);
+            self.budget.change(to.connection, Use::Work, before, bytes);
         }
     }
 

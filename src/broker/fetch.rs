@@ -12,8 +12,9 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::access::find_allowed;
+use super::ahead::Ahead;
 use super::budget::Use;
-use super::jobs::{Reader, Task};
+use super::jobs::Task;
 use super::sessions::Sessions;
 use super::{Broker, milliseconds};
 use crate::auth::{Resource, Rights};
@@ -43,6 +44,7 @@ pub struct Fetches {
     deadlines: BTreeSet<(Duration, u64)>,
     stirred: BTreeSet<u64>,
     sessions: Sessions,
+    pub ahead: Ahead,
 }
 
 pub struct Fetch {
@@ -70,6 +72,7 @@ struct Pass {
     /// An error, or records left behind: waiting would bring nothing.
     is_conclusive: bool,
     is_reading: bool,
+    has_read: bool,
     /// A log changed while the card was being read.
     is_stale: bool,
 }
@@ -352,8 +355,8 @@ impl Broker {
                         fetch.start_over();
                         return self.fetches.park(fetch);
                     }
-                    self.start(Task::Read(Reader::Fetch(fetch.to), read));
-                    fetch.pass.is_reading = true;
+                    self.read_for_fetch(fetch.to, read);
+                    (fetch.pass.is_reading, fetch.pass.has_read) = (true, true);
                     return self.fetches.park(fetch);
                 }
                 Err(code) => {
@@ -374,6 +377,12 @@ impl Broker {
             self.fetches.unwatch(&fetch);
             if fetch.to.version < FIRST_VERSION_WITH_BATCHES && fetch.pass.bytes > 0 {
                 return self.start(Task::Convert(Box::new(fetch)));
+            }
+            // Without a session the client chooses the order, and so who is left out.
+            let is_served =
+                |part: &Part| !part.pieces.is_empty() || part.asked.fetch_offset >= part.until;
+            if fetch.pass.has_read && (fetch.session_id != 0 || fetch.parts.iter().all(is_served)) {
+                self.plan_ahead(connection, &fetch.parts, fetch.max_bytes);
             }
             return self.answer_fetch(fetch);
         }
@@ -476,7 +485,10 @@ impl Broker {
             fetches.deadlines.pop_first();
             fetches.stirred.insert(connection);
         }
-        while let Some(connection) = self.fetches.stirred.pop_first() {
+        loop {
+            // Either may leave work for the other.
+            self.poll_ahead();
+            let Some(connection) = self.fetches.stirred.pop_first() else { break };
             match self.fetches.waiting.remove(&connection) {
                 Some(mut fetch) if fetch.pass.is_reading => {
                     fetch.pass.is_stale = true;

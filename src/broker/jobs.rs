@@ -32,6 +32,7 @@ pub struct Finished {
 pub(super) enum Reader {
     Replica(Recipient),
     Fetch(ReplyTo),
+    Ahead,
     Coordinator,
     Uplink(Reading),
 }
@@ -73,11 +74,8 @@ impl Task {
     /// The client that it is for.
     pub fn connection(&self) -> Option<u64> {
         let to = match self {
-            Self::Read(Reader::Replica(_) | Reader::Coordinator | Reader::Uplink(_), _) => {
-                return None;
-            }
-            Self::Render(..) => return None,
             Self::Read(Reader::Fetch(to), _) | Self::Look(to, _) => to,
+            Self::Read(..) | Self::Render(..) => return None,
             Self::Try(to, _) | Self::Search { to, .. } | Self::Leaf(to, ..) => to,
             Self::Check(checking) => &checking.to,
             Self::Convert(fetch) => &fetch.to,

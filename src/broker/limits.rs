@@ -47,6 +47,11 @@ impl Limits {
         self
     }
 
+    /// Spare buffers are those that requests and replies take next, so they count towards those shares too.
+    pub fn spare_bytes(&self) -> usize {
+        self.memory_bytes / 10
+    }
+
     /// For the connections themselves, for those that hold little, and for those that hold much.
     pub fn shares(&self) -> [usize; 3] {
         // One large batch is decompressed at a time, and zstd needs its size twice.

@@ -8,6 +8,7 @@ mod access;
 mod acls;
 mod addresses;
 mod admissions;
+mod ahead;
 mod budget;
 mod census;
 mod checking;
@@ -19,6 +20,7 @@ mod deletions;
 mod errands;
 mod fetch;
 mod forwarding;
+mod frame;
 mod http;
 mod jobs;
 mod lanes;
@@ -46,7 +48,9 @@ mod users;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use bytes::Bytes;
 pub use connections::{ClientOutput, KEPT_PLACES};
+pub use frame::Frame;
 pub use jobs::{Finished, Job};
 pub use limits::{Limits, MEMORY_BYTES_MIN};
 
@@ -68,8 +72,8 @@ use crate::wire::peer::{Endpoints, Message, Request};
 pub const CLIENT_LOG: &str = "pipit::clients";
 /// Threads that jobs need, so that a read finds one free.
 pub const JOB_THREADS: usize = lanes::Lanes::COUNT + 1;
-/// Spare buffers go back to the system when the node has had no records to move for this long.
-const TRIM_AFTER: Duration = Duration::from_secs(10);
+/// Spare buffers go back to the system when they have not been used for a whole such period.
+const TRIM_AFTER: Duration = Duration::from_secs(5);
 /// A leader repeats a change to an in-sync set every second until it is applied.
 const IN_SYNC_TIMEOUT: Duration = Duration::from_millis(900);
 
@@ -194,6 +198,7 @@ impl Broker {
             settings.cluster.key.is_some() && !recovered.problems.is_empty();
         settings.cluster.default_partitions = settings.default_partitions;
         settings.limits = settings.limits.fitted();
+        pool.limit(settings.limits.spare_bytes());
         let mut logs = Logs::new(recovered, pool.clone());
         logs.set_time(clock.now);
         let cluster = Cluster::new(
@@ -267,10 +272,11 @@ impl Broker {
         &self.logs
     }
 
-    pub fn peer_frame(&mut self, link: LinkId, frame: &[u8]) {
+    pub fn peer_frame(&mut self, link: LinkId, frame: Bytes) {
+        self.logs.set_frame(frame.clone());
         let (now, replicas, mut errands) = (self.clock.now, &mut self.replicas, Vec::new());
         let (mut of_uplink, mut of_census) = (Vec::new(), Vec::new());
-        self.cluster.frame_received(now, link, frame, &mut self.logs, |cluster, logs, message| {
+        self.cluster.frame_received(now, link, &frame, &mut self.logs, |cluster, logs, message| {
             match message {
                 Message::Replica(message) => replicate(now, cluster, logs, |context| {
                     replicas.message_received(context, link, message)
@@ -283,6 +289,7 @@ impl Broker {
                 _ => {}
             }
         });
+        self.logs.set_frame(Bytes::new());
         errands.into_iter().for_each(|message| self.transaction_message(Some(link), message));
         of_uplink.into_iter().for_each(|message| self.uplink_message(Some(link), message));
         of_census.into_iter().for_each(|message| self.census_message(link, message));
@@ -338,6 +345,7 @@ impl Broker {
         }
         match reader {
             Reader::Fetch(to) => self.fetch_read_done(to, read, result),
+            Reader::Ahead => self.read_ahead_done(result),
             Reader::Uplink(reading) => self.uplink_read_done(reading, read, result),
             Reader::Coordinator => self.coordinator_read_done(read, result),
             Reader::Replica(recipient) => {
@@ -380,11 +388,11 @@ impl Broker {
             self.connections.resume_all();
         }
         let commands = self.logs.take_commands();
-        if !commands.is_empty() || !self.jobs.is_empty() {
-            self.trim_at = Some(now + TRIM_AFTER);
-        } else if self.trim_at.take_if(|at| *at <= now).is_some() {
-            self.logs.pool().trim();
+        let mut has_spares = !commands.is_empty() || !self.jobs.is_empty();
+        if self.trim_at.take_if(|at| *at <= now).is_some() {
+            has_spares |= !self.fetches.ahead.forget() | !self.logs.pool().trim();
         }
+        self.trim_at = self.trim_at.or(has_spares.then_some(now + TRIM_AFTER));
         Outputs {
             commands,
             jobs: std::mem::take(&mut self.jobs),

@@ -4,9 +4,11 @@
 //! then enter their logs, and with `acks=all` the reply waits for each log's watermark.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::time::Duration;
+
+use bytes::Bytes;
 
 use super::access::find_allowed;
 use super::admissions::Entrant;
@@ -14,13 +16,14 @@ use super::checking::{Checking, Failure, Part, check};
 use super::commit_waits::Writer;
 use super::connections::REPLY_BYTES;
 use super::jobs::Task;
-use super::{Broker, Offer, milliseconds};
+use super::{Broker, Frame, Offer, milliseconds};
 use crate::auth::{Resource, Rights};
-use crate::store::Sequencing;
+use crate::store::{SHARED_BYTES_MIN, Sequencing};
 use crate::wire::access::{Direction, Operation};
-use crate::wire::batch::Batch;
+use crate::wire::batch::{self, Batch};
 use crate::wire::ids::LogId;
 use crate::wire::kafka::*;
+use crate::wire::lean::Table;
 use crate::wire::records::{Rules, Timestamps};
 
 const ACKS_ALL: i16 = -1;
@@ -38,7 +41,7 @@ const NO_ROOM: &str = "the broker's storage is full or failing; free some space,
 
 #[derive(Default)]
 pub struct Produces {
-    waiting: BTreeMap<ReplyTo, Waiting>,
+    waiting: Table<ReplyTo, Waiting>,
     /// Batches that were turned away, by producer, epoch, topic name or id, and partition. A log
     /// takes any sequence from a producer that it does not know, and must not take the batch that
     /// was in flight behind such a one.
@@ -90,7 +93,14 @@ impl Broker {
         reader.with_max_elements(self.settings.limits.request_elements).read()
     }
 
-    pub(super) fn produce(&mut self, to: ReplyTo, body: &mut [u8]) -> Result<Offer, Malformed> {
+    /// `start` is where the request's body begins.
+    pub(super) fn produce(
+        &mut self,
+        to: ReplyTo,
+        frame: &mut Frame<'_>,
+        start: usize,
+    ) -> Result<Offer, Malformed> {
+        let body = &mut frame[start..];
         let request = self.decode_produce(body, to.version)?;
         let (transactional_id, mut parts) =
             (request.transactional_id, self.plan(to, &request, body));
@@ -125,9 +135,22 @@ impl Broker {
             self.connections.set_work(to, body.len() + size_of_val(&*parts));
             let body = self.logs.pool().copy(body);
             self.start(Task::Check(Box::new(Checking::new(to, body, parts))));
+        } else if body.len() < SHARED_BYTES_MIN && parts.iter().all(|it| it.is_flawless(body)) {
+            self.append_parts(to, &request, &parts);
         } else {
+            // Changing the body ends the borrow of what was decoded.
             check(body, &mut parts);
-            self.append_parts(to, &self.decode_produce(body, to.version)?, &parts);
+            self.place_large(body, &parts);
+            match frame.take() {
+                Some((whole, place)) => {
+                    self.append_from(to, &whole, &whole[place][start..], &parts)?
+                }
+                None => self.append_parts(
+                    to,
+                    &self.decode_produce(&frame[start..], to.version)?,
+                    &parts,
+                ),
+            }
         }
         Ok(Offer::Taken)
     }
@@ -136,9 +159,37 @@ impl Broker {
         if !checking.is_done() {
             checking.is_heavy = true;
             self.start(Task::Check(checking));
-        } else if let Ok(request) = self.decode_produce(&checking.body, checking.to.version) {
-            self.append_parts(checking.to, &request, &checking.parts);
+        } else {
+            let Checking { to, mut body, parts, .. } = *checking;
+            self.place_large(&mut body, &parts);
+            let body = body.freeze();
+            // It has been decoded before.
+            let _ = self.append_from(to, &body, &body, &parts);
         }
+    }
+
+    /// Gives large batches the places that they will most likely get, so that they need no copy.
+    fn place_large(&self, body: &mut [u8], parts: &[Part]) {
+        for part in parts.iter().filter(|part| part.range.len() >= SHARED_BYTES_MIN) {
+            if let Some((leader, log)) = part.target.ok().and_then(|it| self.writable(it.0).ok()) {
+                batch::place(&mut body[part.range.clone()], log.summary.end, leader.epoch);
+            }
+        }
+    }
+
+    /// `whole` is all that stays in memory with any part of `body`.
+    fn append_from(
+        &mut self,
+        to: ReplyTo,
+        whole: &Bytes,
+        body: &[u8],
+        parts: &[Part],
+    ) -> Result<(), Malformed> {
+        let request = self.decode_produce(body, to.version)?;
+        self.logs.set_frame(whole.clone());
+        self.append_parts(to, &request, parts);
+        self.logs.set_frame(Bytes::new());
+        Ok(())
     }
 
     fn plan(&self, to: ReplyTo, request: &ProduceRequest<'_>, body: &[u8]) -> Vec<Part> {

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::budget::{Use, Verdict};
 use super::connections::REPLY_BYTES;
-use super::{Broker, CLIENT_LOG, Offer, configs, manage};
+use super::{Broker, CLIENT_LOG, Frame, Offer, configs, manage};
 use crate::auth::Session;
 use crate::group::Groups;
 use crate::txn::Transactions;
@@ -140,11 +140,11 @@ impl Broker {
         }
     }
 
-    /// Takes a frame without its length. After an error the connection must be closed.
+    /// A frame that is taken may be left empty. After an error the connection must be closed.
     pub fn offer_request(
         &mut self,
         connection: u64,
-        frame: &mut [u8],
+        frame: &mut Frame<'_>,
     ) -> Result<Offer, BadRequest> {
         match self.connections.get(connection) {
             Some(it) if it.is_dismissed => self.connections.close(connection),
@@ -174,7 +174,7 @@ impl Broker {
                     return Ok(Offer::Wait);
                 } else if api == ApiKey::Produce {
                     let start = frame.len() - body.len();
-                    return Ok(self.produce(to, &mut frame[start..])?);
+                    return Ok(self.produce(to, frame, start)?);
                 }
             }
             // Groups and logins have limits of their own on what they hold.

@@ -10,6 +10,8 @@ use crate::wire::compression::Compression;
 use crate::wire::peer::{Edit, Refusal};
 use crate::wire::records::Timestamps;
 
+const DEFAULT_BATCH_BYTES_MAX: usize = 1_048_588;
+
 /// The settings that were given. The rest have their defaults.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TopicSettings(BTreeMap<String, String>);
@@ -122,7 +124,8 @@ impl TopicSettings {
     }
 
     pub fn max_batch_bytes(&self) -> usize {
-        self.or_default("max.message.bytes")
+        // Each produce request asks, and the table would be searched and its text parsed.
+        self.get("max.message.bytes").unwrap_or(DEFAULT_BATCH_BYTES_MAX)
     }
 
     /// `None` keeps each batch as it was sent.
@@ -209,5 +212,14 @@ pub fn could_delete(name: &str, before: Option<&str>, after: Option<&str>) -> bo
             .is_none_or(|(after, before)| !after.split(',').all(|it| before.contains(it.trim()))),
         "when.full" => after != Some("reject") && (after.is_none() || after != before),
         _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_largest_batch_is_the_tables_by_default() {
+        let settings = super::TopicSettings::default();
+        assert_eq!(settings.max_batch_bytes(), settings.or_default::<usize>("max.message.bytes"));
     }
 }

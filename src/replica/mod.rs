@@ -21,7 +21,7 @@ pub use leader::Leader;
 use crate::cluster::{Doubt, Image, LinkId, Links, Partition, Touched, WhenFull};
 use crate::store::{Leftovers, Logs, Read, Ticket};
 use crate::wire::ids::{LogId, NodeId};
-use crate::wire::lean::Gather;
+use crate::wire::lean::{Gather, Table};
 use crate::wire::peer::{InSyncChange, Message, ReplicaMessage};
 
 /// More offsets than one partition can be given between two checkpoints.
@@ -108,7 +108,7 @@ impl Peer {
 #[derive(Default)]
 pub struct Replicas {
     settings: Settings,
-    roles: BTreeMap<LogId, Role>,
+    roles: Table<LogId, Role>,
     peers: BTreeMap<NodeId, Peer>,
     /// Leaders that this node has needed a link to.
     followed: BTreeSet<NodeId>,

@@ -13,10 +13,11 @@ use smol::{Async, Timer};
 use super::inbox::{Inbox, SMALL_BYTES};
 use super::listening::{accept, limit_unsent};
 use super::node::Node;
+use super::readiness::Readiness;
 use super::signal::Signal;
 use super::stream::{Stream, TLS_ROOM_BYTES};
 use super::tls::ClientCertificates;
-use crate::broker::{Broker, CLIENT_LOG, KEPT_PLACES, Offer};
+use crate::broker::{Broker, CLIENT_LOG, Frame, KEPT_PLACES, Offer};
 use crate::store::Buffer;
 
 /// A client that does not read its replies is not read from either.
@@ -32,6 +33,7 @@ const TLS_HANDSHAKE: [u8; 2] = [0x16, 3];
 pub struct Client {
     id: u64,
     stream: Stream,
+    pub readiness: Readiness,
     is_http: bool,
     /// When its last HTTP request came.
     asked_at: Cell<Instant>,
@@ -96,16 +98,24 @@ impl Client {
             .zip(tls)
             .map(|(tls, rule)| tls.accept(local.ip(), rule))
             .transpose()?;
+        limit_unsent(&socket);
+        let socket = socket.into_inner().map_err(|error| error.to_string())?;
         let id =
             node.input(|broker| broker.client_connected(door, local, remote.ip().to_canonical()));
+        if let Some(id) = id
+            && let Err(error) = node.sockets.watch(&socket, id)
+        {
+            node.input(|broker| broker.client_closed(id));
+            return Err(error.to_string());
+        }
         Ok(id.map(|id| {
-            limit_unsent(&socket);
             let (unsent, sent_bytes, unreported, moved_bytes) = Default::default();
             let [resumed, closed, to_send, drained] = Default::default();
             let stream = Stream::new(socket, tls);
             let client = Self {
                 id,
                 stream,
+                readiness: Readiness::default(),
                 is_http,
                 asked_at: Instant::now().into(),
                 unsent,
@@ -164,7 +174,7 @@ impl Client {
         let mut inbox = Inbox::new(&node.pool, self.is_http);
         let (mut room, mut may_have_more, mut deadline) = (0, true, None);
         loop {
-            while let Some(frame) = inbox.take_request() {
+            while let Some(frame) = inbox.take_request(&node.pool) {
                 self.offer(node, frame).await?;
                 deadline = None;
             }
@@ -179,9 +189,9 @@ impl Client {
                     *deadline.get_or_insert_with(|| Instant::now() + node.limits.request_timeout);
                 let late =
                     fault_at(at, "it did not finish its request in time (limits.request_timeout)");
-                self.stream.socket.readable().or(late).await?;
+                self.readiness.readable().or(late).await?;
             } else {
-                self.stream.socket.readable().await?;
+                self.readiness.readable().await?;
             }
             may_have_more = match self.receive(node, spare, room > 0).await {
                 Ok(0) if self.is_http => {
@@ -262,13 +272,14 @@ impl Client {
             || unsent.iter().map(|reply| reply.len()).sum::<usize>() > UNSENT_BYTES_MAX
     }
 
-    async fn offer(&self, node: &Node, frame: &mut [u8]) -> io::Result<()> {
+    async fn offer(&self, node: &Node, mut frame: Frame<'_>) -> io::Result<()> {
         while self.is_backed_up() {
             self.drained.wait().await;
         }
+        let is_produce = frame.starts_with(&[0, 0]);
         let mut offer = |broker: &mut Broker| match self.is_http {
-            true => Ok(broker.offer_http(self.id, frame)),
-            false => broker.offer_request(self.id, frame),
+            true => Ok(broker.offer_http(self.id, &frame)),
+            false => broker.offer_request(self.id, &mut frame),
         };
         while node.input(&mut offer).or_else(fault)? == Offer::Wait {
             self.resumed.wait().await;
@@ -277,7 +288,7 @@ impl Client {
             self.asked_at.set(Instant::now());
         }
         // Only a produce is answered in a few bytes; any other reply must count before the next.
-        if !frame.starts_with(&[0, 0]) {
+        if !is_produce {
             yield_now().await;
         }
         Ok(())
@@ -335,7 +346,7 @@ impl Client {
                 }
                 let at = Instant::now() + node.limits.request_timeout;
                 let late = fault_at(at, "it does not read its replies (limits.request_timeout)");
-                self.stream.socket.writable().or(late).await?;
+                self.readiness.writable().or(late).await?;
             }
         }
     }

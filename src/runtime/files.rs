@@ -6,11 +6,15 @@ use std::num::NonZeroU64;
 use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
 
 use embedded_io::{ErrorType, Read, Seek, SeekFrom, Write};
 use rustix::fs::{Advice, FallocateFlags, OFlags};
 
-use crate::store::{Disk, File, Open, Space};
+use super::direct::{ALIGNMENT, Gathered};
+use super::turns::{PIECE_BYTES, SLOW, Turns};
+use crate::store::{Disk, File, Open, Pool, Space};
 
 /// Holds the folder's lock for as long as it lives.
 pub struct Folder {
@@ -18,6 +22,8 @@ pub struct Folder {
     handle: fs::File,
     /// Folders that opening this one made, innermost first.
     created: Vec<PathBuf>,
+    turns: Arc<Turns>,
+    pub pool: Pool,
 }
 
 struct RealFile {
@@ -25,6 +31,13 @@ struct RealFile {
     /// Kept here, so that a seek costs no system call.
     position: u64,
     written: Option<Range<u64>>,
+    turns: Arc<Turns>,
+    reads_ahead: bool,
+    /// Since it last read from the card itself. What is cached need not wait again.
+    has_waited: bool,
+    pool: Pool,
+    /// For a write around the cache.
+    gathered: Option<Gathered>,
 }
 
 impl Folder {
@@ -54,7 +67,13 @@ impl Folder {
             format!("cannot open the data folder {shown}: {error}; check the path")
         })?;
         match handle.try_lock() {
-            Ok(()) => Ok(Self { path: path.to_owned(), handle, created: Vec::new() }),
+            Ok(()) => Ok(Self {
+                path: path.to_owned(),
+                handle,
+                created: Vec::new(),
+                turns: Arc::default(),
+                pool: Pool::default(),
+            }),
             Err(TryLockError::WouldBlock) => Err(format!(
                 "the data folder {shown} is in use by another pipit; stop that one, or choose another folder"
             )),
@@ -99,7 +118,17 @@ impl Disk for Folder {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => options.open(path),
             other => other,
         }?;
-        Ok(Box::new(RealFile { file, position: 0, written: None }))
+        let turns = self.turns.clone();
+        Ok(Box::new(RealFile {
+            file,
+            position: 0,
+            written: None,
+            turns,
+            reads_ahead: true,
+            has_waited: false,
+            pool: self.pool.clone(),
+            gathered: None,
+        }))
     }
 
     fn create_folder(&self, path: &str) -> io::Result<()> {
@@ -157,7 +186,7 @@ impl Disk for Folder {
     }
 
     fn sync_everything(&self) -> io::Result<()> {
-        Ok(rustix::fs::syncfs(&self.handle)?)
+        Ok(self.turns.flush(|| rustix::fs::syncfs(&self.handle))?)
     }
 }
 
@@ -165,14 +194,38 @@ impl ErrorType for RealFile {
     type Error = io::Error;
 }
 
+impl RealFile {
+    fn read_in_turn(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if std::mem::take(&mut self.reads_ahead) {
+            let _ = rustix::fs::fadvise(&self.file, 0, None, Advice::Random);
+        }
+        self.has_waited = self.has_waited || self.turns.await_flush();
+        let (started, piece) = (Instant::now(), buffer.len().min(PIECE_BYTES));
+        let result = self.file.read_at(&mut buffer[..piece], self.position);
+        self.has_waited &= started.elapsed() < SLOW;
+        result
+    }
+}
+
 impl Read for RealFile {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file.read_at(buffer, self.position).inspect(|&count| self.position += count as u64)
+        let count = match self.turns.are_needed() {
+            true => self.read_in_turn(buffer)?,
+            false => self.file.read_at(buffer, self.position)?,
+        };
+        self.position += count as u64;
+        Ok(count)
     }
 }
 
 impl Write for RealFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if let Some(gathered) = self.gathered.as_mut().filter(|it| it.end() == self.position) {
+            gathered.add(&self.file, bytes)?;
+            self.position = gathered.end();
+            return Ok(bytes.len());
+        }
+        self.flush()?;
         self.file.write_all_at(bytes, self.position)?;
         let (start, end) = (self.position, self.position + bytes.len() as u64);
         self.written = Some(
@@ -183,7 +236,7 @@ impl Write for RealFile {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        self.gathered.take().map_or(Ok(()), |mut gathered| gathered.write(&self.file))
     }
 }
 
@@ -205,11 +258,17 @@ impl File for RealFile {
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        self.file.sync_data()
+        self.turns.flush(|| self.file.sync_data())
     }
 
     fn reserve(&mut self, bytes: u64) -> io::Result<()> {
         Ok(rustix::fs::fallocate(&self.file, FallocateFlags::KEEP_SIZE, 0, bytes)?)
+    }
+
+    fn avoid_cache(&mut self, position: u64) {
+        if position.is_multiple_of(ALIGNMENT as u64) {
+            self.gathered.get_or_insert_with(|| Gathered::new(&self.pool, position));
+        }
     }
 
     fn start_writing(&mut self) {

@@ -1,5 +1,6 @@
 //! The bytes that a client has sent and the broker has not taken, in a buffer no larger than they need.
 
+use crate::broker::Frame;
 use crate::status::http::{HEAD_BYTES_MAX, end_of_head};
 use crate::store::{Buffer, Pool};
 
@@ -35,13 +36,21 @@ impl Inbox {
     }
 
     /// The next request without its length, if all of it is there.
-    pub fn take_request(&mut self) -> Option<&mut [u8]> {
+    pub fn take_request(&mut self, pool: &Pool) -> Option<Frame<'_>> {
         let (body, length) = match self.is_http {
             true => (self.start, end_of_head(self.held())?),
             false => (self.start + LENGTH_BYTES, self.declared()),
         };
         self.start = body.checked_add(length).filter(|&end| end <= self.end)?;
-        Some(&mut self.buffer[body..self.start])
+        if self.buffer.len() > BUSY_BYTES && self.start == self.end {
+            let end = std::mem::take(&mut self.start);
+            self.end = 0;
+            return Some(Frame::Given(
+                std::mem::replace(&mut self.buffer, pool.take(0)),
+                body..end,
+            ));
+        }
+        Some(Frame::Lent(&mut self.buffer[body..self.start]))
     }
 
     /// The least size in which to read on, and the best. A large request is read to its end and no
@@ -59,9 +68,8 @@ impl Inbox {
         if size == self.buffer.len() {
             self.buffer.copy_within(self.start..self.end, 0);
         } else {
-            let mut buffer = pool.take(size);
-            buffer.extend_from_slice(self.held());
-            buffer.resize(size, 0);
+            let mut buffer = pool.take_filled(size);
+            buffer[..self.end - self.start].copy_from_slice(self.held());
             self.buffer = buffer;
         }
         (self.start, self.end) = (0, self.end - self.start);

@@ -3,9 +3,11 @@
 //! One thread runs the broker and every connection. The card is touched only by other threads, so
 //! a stall there delays acknowledgements and nothing else.
 
+mod allocator;
 mod clients;
 pub mod date;
 mod dialling;
+mod direct;
 mod files;
 mod inbox;
 mod listening;
@@ -16,10 +18,12 @@ mod options;
 mod peer_tls;
 mod peers;
 pub mod probes;
+mod readiness;
 pub mod service;
 mod signal;
 mod stream;
 pub mod tls;
+mod turns;
 mod uplink;
 mod workers;
 
@@ -28,6 +32,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use allocator::Allocator;
 use async_signal::{Signal as OsSignal, Signals};
 pub use dialling::Dialler;
 pub use files::Folder;
@@ -43,7 +48,7 @@ use self::service::Service;
 use self::tls::ServerTls;
 use self::workers::Workers;
 use crate::broker::Broker;
-use crate::store::{Disk, Pool, Recovered, Store, StoreSettings};
+use crate::store::{Disk, Recovered, Store, StoreSettings};
 use crate::wire::peer::{ClientEndpoint, Endpoints, Listener};
 
 /// How soon a new address from DHCP is advertised.
@@ -97,7 +102,6 @@ pub struct Started {
 
 /// After an error, which says what is wrong and what to do, nothing is held or changed.
 pub fn start(mut options: Options) -> Result<Started, String> {
-    give_back_large_blocks();
     let folder = Arc::new(Folder::create(&options.data_dir)?);
     let whole_path = std::path::absolute(&options.data_dir);
     options.broker.data_dir = whole_path.unwrap_or_default().display().to_string();
@@ -199,7 +203,7 @@ fn start_in(mut options: Options, folder: Arc<Folder>) -> Result<Started, String
     let (store, recovered) = open_store(&disk, &options.store).map_err(|error| {
         format!("cannot open the data folder {}: {error}", options.data_dir.display())
     })?;
-    let pool = Pool::default();
+    let pool = folder.pool.clone();
     let broker = Broker::new(
         node::clock(started),
         options.broker,
@@ -216,6 +220,7 @@ fn start_in(mut options: Options, folder: Arc<Folder>) -> Result<Started, String
     let node = Rc::new(Node {
         broker: broker.into(),
         clients: Default::default(),
+        sockets: readiness::Sockets::new().map_err(failed)?,
         links: Default::default(),
         executor: Default::default(),
         has_input: Default::default(),
@@ -230,6 +235,7 @@ fn start_in(mut options: Options, folder: Arc<Folder>) -> Result<Started, String
         let (tls, is_http) = (it.has_tls.then_some(it.client_certificates), it.is_http);
         node.spawn(clients::listen(node.clone(), socket, clients::Entrance { door, tls, is_http }));
     }
+    node.spawn(readiness::wake_clients(node.clone()));
     if let Some(tls) = node.tls.clone() {
         workers::spawn("certificates", move || watch_certificates(&tls)).map_err(failed)?;
     }
@@ -321,16 +327,6 @@ async fn follow_addresses(node: Rc<Node>, bound: Bound) {
     loop {
         Timer::after(ADDRESS_CHECK).await;
         node.input(|broker| broker.cluster_mut().set_endpoints(bound.endpoints()));
-    }
-}
-
-/// As musl does. glibc would keep them in each thread's heap, at twice the memory budget.
-#[allow(unsafe_code, reason = "no safe crate wraps mallopt")]
-fn give_back_large_blocks() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it only sets a number, under the allocator's own lock.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
     }
 }
 

@@ -11,16 +11,19 @@ use smol::{LocalExecutor, Timer};
 
 use super::clients::Client;
 use super::peers::{self, Link};
+use super::readiness::Sockets;
 use super::signal::Signal;
 use super::tls::ServerTls;
 use super::workers::{Done, Workers};
 use crate::broker::{Broker, ClientOutput, Clock, Limits, Outputs};
 use crate::cluster::{LinkId, LinkOutput};
 use crate::store::Pool;
+use crate::wire::lean::Table;
 
 pub struct Node {
     pub broker: RefCell<Broker>,
-    pub clients: RefCell<BTreeMap<u64, Rc<Client>>>,
+    pub clients: RefCell<Table<u64, Rc<Client>>>,
+    pub sockets: Sockets,
     pub links: RefCell<BTreeMap<LinkId, Rc<Link>>>,
     pub executor: LocalExecutor<'static>,
     pub has_input: Signal,

@@ -215,17 +215,15 @@ async fn read_frames(
         if length > FRAME_BYTES_MAX {
             return Err(io::ErrorKind::InvalidData.into());
         }
-        let mut frame = node.pool.take(length);
-        frame.resize(length, 0);
+        let mut frame = node.pool.take_filled(length);
         for (index, piece) in frame.chunks_mut(HEARD_BYTES).enumerate() {
             if index > 0 {
                 node.broker.borrow_mut().cluster_mut().links.heard(node.now(), id);
             }
             reader.read_exact(piece).await?;
         }
-        node.input(|broker| broker.peer_frame(id, &frame));
+        node.input(|broker| broker.peer_frame(id, frame.freeze()));
         if length > RECORD_BYTES {
-            drop(frame);
             smol::future::yield_now().await;
         }
     }

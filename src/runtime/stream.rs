@@ -7,7 +7,6 @@ use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::net::TcpStream;
 
 use futures_rustls::rustls::{InvalidMessage, ServerConnection};
-use smol::Async;
 
 /// What TLS may hold of a client's bytes without room of its own.
 const SMALL_BYTES: usize = 2 << 10;
@@ -18,7 +17,7 @@ const FRUITLESS_BYTES_MAX: usize = 32 << 10;
 const ENCIPHERED_BYTES_MAX: usize = 32 << 10;
 
 pub struct Stream {
-    pub socket: Async<TcpStream>,
+    socket: TcpStream,
     tls: Option<Box<RefCell<Tls>>>,
 }
 
@@ -78,7 +77,7 @@ impl Tls {
 }
 
 impl Stream {
-    pub fn new(socket: Async<TcpStream>, tls: Option<ServerConnection>) -> Self {
+    pub fn new(socket: TcpStream, tls: Option<ServerConnection>) -> Self {
         let tls = tls.map(|mut connection| {
             connection.set_buffer_limit(Some(ENCIPHERED_BYTES_MAX));
             Box::new(RefCell::new(Tls { connection, fruitless_bytes: 0, deciphered_bytes: 0 }))
@@ -114,8 +113,8 @@ impl Stream {
     /// `Interrupted` says to call again, after a look at `needs_room`.
     pub fn read(&self, buffer: &mut [u8], has_room: bool) -> io::Result<usize> {
         match &self.tls {
-            Some(tls) => tls.borrow_mut().read(self.socket.get_ref(), buffer, has_room),
-            None => self.socket.get_ref().read(buffer),
+            Some(tls) => tls.borrow_mut().read(&self.socket, buffer, has_room),
+            None => (&self.socket).read(buffer),
         }
     }
 
@@ -123,13 +122,13 @@ impl Stream {
     pub fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         match &self.tls {
             Some(tls) => tls.borrow_mut().connection.writer().write_vectored(slices),
-            None => self.socket.get_ref().write_vectored(slices),
+            None => (&self.socket).write_vectored(slices),
         }
     }
 
     pub fn flush(&self) -> io::Result<()> {
         while let Some(tls) = self.tls.as_ref().filter(|_| self.has_unsent()) {
-            tls.borrow_mut().connection.write_tls(&mut self.socket.get_ref())?;
+            tls.borrow_mut().connection.write_tls(&mut &self.socket)?;
         }
         Ok(())
     }

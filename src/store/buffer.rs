@@ -1,4 +1,4 @@
-//! Large buffers that are used again. musl's allocator hands each one back to the kernel, and
+//! Large buffers that are used again. The allocator hands each one back to the kernel, and
 //! faulting it in anew costs more than filling it.
 
 use std::ops::{Deref, DerefMut};
@@ -6,13 +6,21 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 
-/// Enough for a commit of bulk appends; more would only be held against the memory target.
-const SPARE_BYTES_MAX: usize = 6 << 20;
+/// Enough for a commit of bulk appends from three leaders.
+const SPARE_BYTES_MAX: usize = 12 << 20;
 /// Smaller buffers are cheap to allocate, and would make the search for a fit long.
 const POOLED_BYTES_MIN: usize = 32 << 10;
 
 #[derive(Clone, Default)]
-pub struct Pool(Arc<Mutex<Vec<Vec<u8>>>>);
+pub struct Pool(Arc<Mutex<Spare>>);
+
+#[derive(Default)]
+struct Spare {
+    buffers: Vec<Vec<u8>>,
+    /// Since the last `trim`.
+    was_used: bool,
+    limit: Option<usize>,
+}
 
 /// Returns to its pool when dropped.
 pub struct Buffer {
@@ -21,25 +29,51 @@ pub struct Buffer {
 }
 
 impl Pool {
-    fn spare(&self) -> MutexGuard<'_, Vec<Vec<u8>>> {
+    fn spare(&self) -> MutexGuard<'_, Spare> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Keeps fewer spare buffers than it would.
+    pub fn limit(&self, spare_bytes: usize) {
+        self.spare().limit = Some(spare_bytes.min(SPARE_BYTES_MAX));
     }
 
     /// An empty buffer with room for `capacity` bytes, and for not much more, since the budget counts only those.
     pub fn take(&self, capacity: usize) -> Buffer {
-        let bytes = if capacity < POOLED_BYTES_MIN {
-            Vec::with_capacity(capacity)
-        } else {
-            let mut spare = self.spare();
-            let fits = |bytes: &Vec<u8>| {
-                (capacity..=capacity + capacity / 4 + POOLED_BYTES_MIN).contains(&bytes.capacity())
-            };
-            match spare.iter().rposition(fits) {
-                Some(index) => spare.remove(index),
-                None => Vec::with_capacity(capacity.next_multiple_of(POOLED_BYTES_MIN)),
-            }
-        };
+        let mut buffer = self.take_used(capacity);
+        buffer.clear();
+        buffer
+    }
+
+    /// The same with that length, to be read into. It holds whatever its last user left.
+    pub fn take_filled(&self, length: usize) -> Buffer {
+        let mut buffer = self.take_used(length);
+        buffer.resize(length, 0);
+        buffer
+    }
+
+    fn take_used(&self, capacity: usize) -> Buffer {
+        if capacity < POOLED_BYTES_MIN {
+            return self.adopt(Vec::with_capacity(capacity));
+        }
+        let rounded = capacity.next_multiple_of(POOLED_BYTES_MIN);
+        // These zeros are the kernel's, and cost nothing until they are touched.
+        let mut bytes = self.nearest(capacity).unwrap_or_else(|| vec![0; rounded]);
+        if !(capacity..=rounded + capacity / 4).contains(&bytes.capacity()) {
+            // Its pages stay, and the pool does not grow while it has some to spare.
+            bytes.truncate(rounded);
+            bytes.shrink_to(rounded);
+            bytes.reserve_exact(rounded - bytes.len());
+        }
         self.adopt(bytes)
+    }
+
+    /// The spare buffer that is nearest to that size, unless it is much larger.
+    fn nearest(&self, capacity: usize) -> Option<Vec<u8>> {
+        let spare = &mut self.spare().buffers;
+        let usable = spare.iter().enumerate().rev().filter(|(_, it)| it.capacity() / 2 <= capacity);
+        let (place, _) = usable.min_by_key(|(_, it)| it.capacity().abs_diff(capacity))?;
+        Some(spare.remove(place))
     }
 
     pub fn adopt(&self, bytes: Vec<u8>) -> Buffer {
@@ -52,9 +86,12 @@ impl Pool {
         buffer
     }
 
-    /// Gives the spare buffers back to the system.
-    pub fn trim(&self) {
-        self.spare().clear();
+    /// Gives the spare buffers back to the system if none has come back since the last call, and says so.
+    pub fn trim(&self) -> bool {
+        let mut spare = self.spare();
+        let is_idle = !std::mem::take(&mut spare.was_used);
+        spare.buffers.retain(|_| !is_idle);
+        is_idle
     }
 }
 
@@ -72,10 +109,10 @@ impl Drop for Buffer {
         if !(POOLED_BYTES_MIN..=SPARE_BYTES_MAX).contains(&self.bytes.capacity()) {
             return;
         }
-        self.bytes.clear();
-        let mut spare = self.pool.spare();
+        let Spare { buffers: spare, was_used, limit } = &mut *self.pool.spare();
+        *was_used = true;
         spare.push(std::mem::take(&mut self.bytes));
-        while spare.iter().map(Vec::capacity).sum::<usize>() > SPARE_BYTES_MAX {
+        while spare.iter().map(Vec::capacity).sum::<usize>() > limit.unwrap_or(SPARE_BYTES_MAX) {
             spare.remove(0);
         }
     }
@@ -98,5 +135,26 @@ impl DerefMut for Buffer {
 impl AsRef<[u8]> for Buffer {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spare_buffer_is_fitted_to_its_next_use_and_goes_when_it_is_not_used() {
+        let pool = Pool::default();
+        let spare =
+            || pool.spare().buffers.iter().map(|it| it.capacity() >> 10).collect::<Vec<_>>();
+        for (kib, after) in
+            [(1024, &[1024][..]), (900, &[1024]), (2048, &[2048]), (64, &[2048, 64])]
+        {
+            assert_eq!(pool.take_filled(kib << 10).len(), kib << 10);
+            assert_eq!(spare(), after);
+        }
+        assert!(pool.take(64 << 10).is_empty());
+        assert_eq!((pool.trim(), spare().len()), (false, 2));
+        assert_eq!((pool.trim(), spare().len()), (true, 0));
     }
 }

@@ -9,6 +9,7 @@ use super::catalog::Catalog;
 use super::disk::{Disk, File, Open};
 use super::format::{self, Kind, checksum, field};
 use super::journal::Journal;
+use crate::wire::peer::encode_into;
 
 pub const PATHS: [&str; 2] = ["checkpoint.a", "checkpoint.b"];
 /// The file header, then the body's length and checksum.
@@ -56,8 +57,7 @@ impl Checkpoint {
         let (journal_salt, journal_sequence) = (journal.salt(), journal.next_sequence());
         let mut bytes = Kind::Checkpoint.header().to_vec();
         bytes.resize(BODY_START, 0);
-        postcard::to_io(&Checkpoint { journal_salt, journal_sequence, catalog }, &mut bytes)
-            .expect("a catalog encodes into memory");
+        encode_into(&Checkpoint { journal_salt, journal_sequence, catalog }, &mut bytes);
         let (head, body) = bytes.split_at_mut(BODY_START);
         head[BODY_START - 8..][..4].copy_from_slice(&(body.len() as u32).to_le_bytes());
         head[BODY_START - 4..].copy_from_slice(&checksum(&[body]).to_le_bytes());

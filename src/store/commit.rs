@@ -11,6 +11,7 @@ use super::catalog::{Entry, Vitals};
 use super::checkpoint::{self, Checkpoint};
 use super::disk::{Disk, is_out_of_space};
 use super::garbage::Garbage;
+use super::intake::packed_bytes;
 use super::queue::Event;
 use super::settle::{self, Round};
 use super::writer::{Fresh, NOTES_AGE, QUIET, Store};
@@ -51,8 +52,8 @@ impl Store {
             log::debug!("cannot write to a segment: {error}");
             self.make_way(&error);
         }
-        while let Some((&log, _)) = self.fresh.first_key_value() {
-            self.stage_fresh(log);
+        for (log, fresh) in std::mem::take(&mut self.fresh) {
+            self.stage_appends(log, fresh);
         }
         for (log, offset) in std::mem::take(&mut self.watermarks) {
             self.stage(Entry::Watermark { log, offset });
@@ -135,28 +136,21 @@ impl Store {
         let mut written = Vec::with_capacity(logs.len());
         for log in logs {
             let (state, fresh) = (&self.catalog.logs[log], self.fresh.get(log));
-            let chunks = fresh.map_or(&[][..], |fresh| &fresh.chunks);
-            let arrived = fresh.map_or(state.summary.arrived, |fresh| fresh.arrived);
             let is_hopeless = self.unwritable.get(log) >= Some(&ATTEMPTS);
-            match round.write(
-                *log,
-                state,
-                chunks,
-                arrived,
-                self.segment_bytes_of(*log),
-                is_hopeless,
-            ) {
+            match round.write(*log, state, fresh, self.segment_bytes_of(*log), is_hopeless) {
                 Ok(segments) => written.push(segments),
                 Err(error) => return Err(self.note_unwritable(*log, error)),
             }
         }
         round.sync()?;
         for (&log, segments) in logs.iter().zip(written) {
-            if let Some(Fresh { chunks, bytes, arrived }) = self.fresh.remove(&log) {
+            if let Some(Fresh { chunks, bytes, arrived, .. }) = self.fresh.remove(&log) {
                 let batches = chunks.iter().flat_map(|chunk| batches(chunk)).map(Into::into);
                 self.stage(Entry::Bypassed { log, batches: batches.collect(), arrived });
                 self.bypassed_bytes += bytes as u64;
+                self.settled_packed_bytes += packed_bytes(&chunks);
             }
+            self.settled_packed_bytes += packed_bytes(&self.catalog.logs[&log].tail);
             self.stage(Entry::Settled { log, segments });
             self.unwritable.remove(&log);
             self.moved.insert(log);
@@ -204,7 +198,8 @@ impl Store {
             self.notes_wait_until = self.now + NOTES_AGE;
         }
         self.removable.extend(self.catalog.superseded.drain(..));
-        (self.checkpoint_at, self.checkpointed_at, self.bypassed_bytes) = (None, self.now, 0);
+        (self.checkpoint_at, self.checkpointed_at) = (None, self.now);
+        (self.bypassed_bytes, self.settled_packed_bytes) = (0, 0);
         Ok(())
     }
 }

@@ -49,6 +49,9 @@ pub trait File: ErrorType<Error = io::Error> + Read + Write + Seek + Send {
     fn sync(&mut self) -> io::Result<()>;
     /// Takes space for the first `bytes` of the file without writing or lengthening it.
     fn reserve(&mut self, bytes: u64) -> io::Result<()>;
+    /// Says that much will be written from `position` on, and not read soon. Those writes may then
+    /// wait for `flush`, which must come before any other use of the file.
+    fn avoid_cache(&mut self, position: u64);
     /// Starts writing what this handle changed, without waiting and with no promise.
     fn start_writing(&mut self);
     /// Makes later reads show what the card holds, and not what a failed flush left in the cache.

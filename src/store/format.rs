@@ -1,18 +1,10 @@
 //! The sixteen bytes that open every file: its kind, its format version, and a checksum that tells
 //! a newer file from a damaged one.
 
-use crc::{CRC_32_ISCSI, Crc, Table};
+pub use crate::wire::checksum::of_parts as checksum;
 
 pub const VERSION: u32 = 1;
 pub const HEADER_BYTES: usize = 16;
-
-static CRC: Crc<u32, Table<16>> = Crc::<u32, Table<16>>::new(&CRC_32_ISCSI);
-
-pub fn checksum(parts: &[&[u8]]) -> u32 {
-    let mut digest = CRC.digest();
-    parts.iter().for_each(|part| digest.update(part));
-    digest.finalize()
-}
 
 /// The `N` bytes at `start`, which the caller knows to be there.
 pub fn field<const N: usize>(bytes: &[u8], start: usize) -> [u8; N] {

@@ -29,6 +29,8 @@ pub struct Log {
     /// The command that created or last truncated the log. Older news of it is void.
     pub(super) generation: Ticket,
     pub(super) resume_points: Vec<Cursor>,
+    /// When its files were last read, on the retention clock.
+    pub(super) read_at: Option<i64>,
     /// What the writer was last told.
     pub(super) segment_bytes: Option<NonZeroU32>,
 }

@@ -10,6 +10,7 @@ use std::io;
 use super::catalog::Entry;
 use super::disk::{Disk, File, Open, PAGE_BYTES};
 use super::format::{Kind, checksum, field};
+use crate::wire::peer::encode_into;
 
 pub const PATH: &str = "journal";
 /// The first page holds the file header alone, so that no frame's write can tear it.
@@ -74,7 +75,7 @@ impl Journal {
     }
 
     pub fn stage(&mut self, entry: &Entry) {
-        postcard::to_io(entry, &mut self.frame).expect("an entry encodes into memory");
+        encode_into(entry, &mut self.frame);
     }
 
     /// Writes and flushes the staged entries, and `last`. After a failure they are still staged:

@@ -2,7 +2,7 @@
 //!
 //! A change shows here at once. It is durable when the writer has reported its ticket.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::num::NonZeroU32;
 use std::ops::Range;
 use std::time::Duration;
@@ -14,6 +14,7 @@ use super::buffer::Pool;
 use super::catalog::cut_tail;
 use super::compact::Order;
 use super::held::Log;
+use super::intake::Intake;
 use super::mend::Mend;
 use super::meter::Wear;
 use super::queue::{Command, Event, Leftovers, Ticket, Trouble, Usage};
@@ -21,19 +22,22 @@ use super::read::{Chunk, Read};
 use super::recovery::Recovered;
 use crate::wire::batch::{self, Batch, batches};
 use crate::wire::ids::LogId;
-use crate::wire::lean::Gather;
+use crate::wire::lean::{Gather, Table};
 use crate::wire::records::empty_batch;
 
 /// Writers wait while this much is not yet flushed. Two commits of bulk data fit, so the network
 /// and the card can work at the same time.
 const UNFLUSHED_BYTES_MAX: usize = 6 << 20;
+/// For this long after a read, what is written to that log is kept in the page cache.
+const READ_FOR_MS: i64 = 10_000;
 /// One for each follower and a few consumers.
 const RESUME_POINTS: usize = 4;
 /// A longer time switched off is more likely a wrong date than the truth.
 const OFF_MS: Range<i64> = 1000..400 * 86_400_000;
 
 pub struct Logs {
-    logs: BTreeMap<LogId, Log>,
+    /// Boxed, since half of a table may be empty.
+    logs: Table<LogId, Box<Log>>,
     commands: Vec<Command>,
     issued: Ticket,
     flushed: Ticket,
@@ -52,7 +56,7 @@ pub struct Logs {
     age: i64,
     /// The last synchronised reading of an earlier run, until this run has had one.
     dated: Option<(i64, i64)>,
-    pool: Pool,
+    intake: Intake,
 }
 
 struct Unflushed {
@@ -60,6 +64,8 @@ struct Unflushed {
     log: LogId,
     offsets: Range<i64>,
     bytes: usize,
+    /// The rest of its frame, which takes memory and no room on the card.
+    idle_bytes: usize,
 }
 
 impl Logs {
@@ -67,9 +73,9 @@ impl Logs {
         let logs = recovered.logs.into_iter().map(|(id, state)| {
             let (summary, layout, tail) = (state.summary, state.layout, state.tail);
             let (flushed_start, flushed) = (summary.start, summary.end);
-            (id, Log { flushed, flushed_start, summary, layout, tail, ..Log::default() })
+            (id, Box::new(Log { flushed, flushed_start, summary, layout, tail, ..Log::default() }))
         });
-        let logs: BTreeMap<LogId, Log> = logs.gather();
+        let logs: Table<LogId, Box<Log>> = logs.collect();
         let damaged = logs.iter().filter(|(_, log)| log.layout.first_hole().is_some());
         Self {
             damaged: damaged.map(|(&id, _)| id).gather(),
@@ -89,7 +95,7 @@ impl Logs {
             first_age: recovered.vitals.age,
             age: recovered.vitals.age,
             dated: recovered.vitals.dated,
-            pool,
+            intake: Intake::new(pool),
         }
     }
 
@@ -118,7 +124,7 @@ impl Logs {
     }
 
     pub fn get(&self, log: LogId) -> Option<&Log> {
-        self.logs.get(&log)
+        self.logs.get(&log).map(|log| &**log)
     }
 
     /// An empty log needs nothing on the card.
@@ -127,15 +133,20 @@ impl Logs {
     }
 
     fn log(&mut self, log: LogId) -> &mut Log {
-        self.logs.entry(log).or_insert_with(|| Log { generation: self.issued, ..Log::default() })
+        self.logs
+            .entry(log)
+            .or_insert_with(|| Box::new(Log { generation: self.issued, ..Log::default() }))
     }
 
-    pub fn ids(&self) -> impl Iterator<Item = LogId> {
-        self.logs.keys().copied()
+    /// In order.
+    pub fn ids(&self) -> impl Iterator<Item = LogId> + use<> {
+        let mut ids: Vec<LogId> = self.logs.keys().copied().collect();
+        ids.sort_unstable();
+        ids.into_iter()
     }
 
     pub fn pool(&self) -> &Pool {
-        &self.pool
+        &self.intake.pool
     }
 
     pub fn is_flushed(&self, ticket: Ticket) -> bool {
@@ -204,11 +215,24 @@ impl Logs {
         self.issued
     }
 
+    /// Until it is called again, large batches that lie in `frame` are kept there and not copied.
+    pub fn set_frame(&mut self, frame: Bytes) {
+        let idle_bytes = self.intake.set_frame(frame);
+        if let Some(last) = self.unflushed.back_mut() {
+            last.idle_bytes += idle_bytes;
+            self.unflushed_bytes += idle_bytes;
+        }
+    }
+
     /// Adds a checked batch at the end of the log, as written in `leader_epoch`.
     pub fn append(&mut self, log: LogId, batch: Batch<'_>, leader_epoch: i32) {
-        let mut copy = self.pool.copy(batch.bytes());
-        batch::place(&mut copy, self.log(log).summary.end, leader_epoch);
-        self.push(log, copy.freeze(), self.age);
+        let end = self.log(log).summary.end;
+        let is_placed = (batch.base_offset(), batch.leader_epoch()) == (end, leader_epoch);
+        let shared = if is_placed { self.intake.share(batch.bytes()) } else { None };
+        let bytes = shared.unwrap_or_else(|| {
+            self.intake.copy(batch.bytes(), |copy| batch::place(copy, end, leader_epoch))
+        });
+        self.push(log, bytes, self.age);
     }
 
     /// Adds batches that already carry their offsets and continue the log, and are `age_ms` old.
@@ -216,7 +240,8 @@ impl Logs {
         // Their age includes any time that this node was off, which must not be added again.
         let earliest = self.dated.map_or(NEW_TIME_MIN, |(before, _)| before + 1);
         let arrived = self.age.saturating_sub(age_ms.max(0)).max(earliest);
-        self.push(log, self.pool.copy(batches).freeze(), arrived)
+        let bytes = self.intake.share(batches).unwrap_or_else(|| self.intake.copy(batches, |_| ()));
+        self.push(log, bytes, arrived)
     }
 
     /// Passes over offsets that may have been given out before.
@@ -234,15 +259,17 @@ impl Logs {
         let log = self.log(id);
         batches(&bytes).for_each(|batch| log.summary.append(&batch.into(), arrived));
         log.tail.push(bytes.clone());
-        self.room -= bytes.len() as i64;
-        self.issue_awaited(id, bytes.len(), Command::Append { log: id, batches: bytes, arrived })
+        let (is_read, size) =
+            (log.read_at.is_some_and(|at| self.age < at + READ_FOR_MS), bytes.len());
+        self.room -= size as i64;
+        self.issue_awaited(id, size, Command::Append { log: id, batches: bytes, arrived, is_read })
     }
 
     /// For a command whose flush moves the log's flushed offsets to where it now starts and ends.
     fn issue_awaited(&mut self, id: LogId, bytes: usize, command: Command) -> Ticket {
         let (ticket, summary) = (self.issue(command), &self.log(id).summary);
         let offsets = summary.start..summary.end;
-        self.unflushed.push_back(Unflushed { ticket, log: id, offsets, bytes });
+        self.unflushed.push_back(Unflushed { ticket, log: id, offsets, bytes, idle_bytes: 0 });
         self.unflushed_bytes += bytes;
         ticket
     }
@@ -345,7 +372,7 @@ impl Logs {
             Event::Flushed { ticket, commits, wear } => {
                 (self.flushed, self.commits, self.wear) = (ticket, commits, wear);
                 while let Some(done) = self.unflushed.pop_front_if(|next| next.ticket <= ticket) {
-                    self.unflushed_bytes -= done.bytes;
+                    self.unflushed_bytes -= done.bytes + done.idle_bytes;
                     if let Some(log) =
                         self.logs.get_mut(&done.log).filter(|log| done.ticket >= log.generation)
                     {
@@ -381,7 +408,7 @@ impl Logs {
 
     /// Whether a finished read still tells of the log as it is. If so, its end is remembered.
     pub fn accept(&mut self, read: &Read, chunk: Option<&Chunk>) -> bool {
-        let is_current = |log: &&mut Log| {
+        let is_current = |log: &&mut Box<Log>| {
             // What was read is still true if its file has been replaced since; a failure is not.
             let segment = log.layout.from(read.segment.base).first();
             log.generation.0 == read.generation
@@ -392,6 +419,7 @@ impl Logs {
         };
         let Some(log) = self.logs.get_mut(&read.log).filter(is_current) else { return false };
         if let Some(chunk) = chunk {
+            log.read_at = Some(self.age);
             log.resume_points.retain(|&cursor| Some(cursor) != read.resume);
             log.resume_points.truncate(RESUME_POINTS - 1);
             log.resume_points.insert(0, chunk.next);

@@ -119,6 +119,10 @@ impl File for MeteredFile {
         self.inner.reserve(bytes)
     }
 
+    fn avoid_cache(&mut self, position: u64) {
+        self.inner.avoid_cache(position);
+    }
+
     fn start_writing(&mut self) {
         self.inner.start_writing();
     }

@@ -29,6 +29,8 @@ pub enum Command {
         log: LogId,
         batches: Bytes,
         arrived: i64,
+        /// Someone reads the log's files, and will likely want these too.
+        is_read: bool,
     },
     /// Drops `end` and everything after it.
     Truncate {

@@ -146,6 +146,10 @@ impl Read {
         self.segment.file.path(self.log)
     }
 
+    pub fn is_of_same_file(&self, other: &Self) -> bool {
+        (self.log, self.segment.file) == (other.log, other.segment.file)
+    }
+
     /// The offset at which this read stops unless it has had enough before.
     pub fn end(&self) -> i64 {
         self.segment.end.min(self.wanted.until)
@@ -174,36 +178,49 @@ impl Read {
         });
         if let Some(hint) = hint {
             scan.seek(hint);
-            if !self.lacks_room(&mut scan, 0) && scan.peek().is_err() {
+            if scan.peek_size().is_err() {
                 scan.seek(self.segment.first());
             }
         }
         let left = self.segment.to.saturating_sub(scan.cursor.position) as usize;
-        let mut taken = pool.take(max_bytes.min(left));
-        match self.collect(&mut scan, &mut taken) {
-            Err(error) if taken.is_empty() => Err(error),
-            _ => Ok(Chunk { batches: taken.freeze(), next: scan.cursor }),
+        let first = scan.peek_size()?.filter(|&size| self.has_room(&scan, 0, size));
+        let room = first.map_or(0, |first| first.max(max_bytes.min(left)));
+        let (mut buffer, mut taken) = (pool.take_filled(room), 0);
+        match self.collect(&mut scan, &mut buffer, &mut taken) {
+            Err(error) if taken == 0 => Err(error),
+            _ => Ok(Chunk { batches: buffer.freeze().slice(..taken), next: scan.cursor }),
         }
     }
 
     /// Spares the card a large batch that would only be left for the next read.
-    fn lacks_room(&self, scan: &mut Scan<'_>, taken_bytes: usize) -> bool {
+    fn has_room(&self, scan: &Scan<'_>, taken_bytes: usize, size: usize) -> bool {
         let Wanted { offset, min_timestamp, max_bytes, at_least_one, .. } = self.wanted;
         let size_decides = taken_bytes > 0
             || !at_least_one && scan.cursor.offset >= offset && min_timestamp == i64::MIN;
-        size_decides && scan.peek_size().is_some_and(|size| taken_bytes + size > max_bytes)
+        !size_decides || taken_bytes + size <= max_bytes
     }
 
-    fn collect(&self, scan: &mut Scan<'_>, taken: &mut Vec<u8>) -> Result<(), ReadError> {
-        while !self.lacks_room(scan, taken.len()) {
-            let Some(batch) = scan.peek()? else { break };
+    /// Puts the batches at the start of `buffer`, and counts their bytes in `taken`.
+    fn collect(
+        &self,
+        scan: &mut Scan<'_>,
+        buffer: &mut Vec<u8>,
+        taken: &mut usize,
+    ) -> Result<(), ReadError> {
+        while let Some(size) = scan.peek_size()?.filter(|&size| self.has_room(scan, *taken, size)) {
+            let end = *taken + size;
+            if end > buffer.len() {
+                buffer.reserve_exact(end - buffer.len());
+                buffer.resize(end, 0);
+            }
+            let batch = scan.peek_into(&mut buffer[*taken..end])?;
             let offset = batch.base_offset();
-            let choice = self.wanted.choose(batch, taken.len());
+            let choice = self.wanted.choose(batch, *taken);
             // Passing over the first batch wanted also rests on its header being true.
             let relied_on = match choice {
                 Choice::Take => true,
                 Choice::Pass | Choice::Stop => {
-                    taken.is_empty() && batch.end_offset() > self.wanted.offset
+                    *taken == 0 && batch.end_offset() > self.wanted.offset
                 }
             };
             if relied_on
@@ -212,11 +229,11 @@ impl Read {
                 return Err(ReadError::Damaged { offset });
             }
             match choice {
-                Choice::Take => taken.extend_from_slice(batch.bytes()),
+                Choice::Take => *taken = end,
                 Choice::Pass => {}
                 Choice::Stop => break,
             }
-            scan.advance();
+            scan.pass(batch);
         }
         Ok(())
     }

@@ -20,8 +20,10 @@ pub const LOGS_FOLDER: &str = "logs";
 /// read as it.
 pub const FILLER: u8 = 0xa5;
 pub const FIRST_POSITION: u32 = format::HEADER_BYTES as u32;
-/// Stays in the processor's cache between the read, the checksum and the copy.
+/// Reads double up to this, which stays in the processor's cache between the read and the copy.
 const WINDOW_BYTES: usize = 128 << 10;
+/// After a batch of this size only the next header is read, since a large batch needs no window.
+const LARGE_BATCH_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FileId {
@@ -166,6 +168,7 @@ pub struct Scan<'a> {
     window: &'a mut Vec<u8>,
     /// The part of the window that holds the file from the cursor on.
     ahead: Range<usize>,
+    next_read_bytes: usize,
     pub cursor: Cursor,
     /// Whether pages that the card will not give count as zeros.
     pub skips_unreadable: bool,
@@ -179,7 +182,16 @@ impl<'a> Scan<'a> {
         window: &'a mut Vec<u8>,
     ) -> Self {
         let cursor = segment.first();
-        Self { file, segment, guard, window, ahead: 0..0, cursor, skips_unreadable: false }
+        Self {
+            file,
+            segment,
+            guard,
+            window,
+            ahead: 0..0,
+            next_read_bytes: PAGE_BYTES,
+            cursor,
+            skips_unreadable: false,
+        }
     }
 
     pub fn seek(&mut self, cursor: Cursor) {
@@ -202,21 +214,24 @@ impl<'a> Scan<'a> {
             if count > left {
                 return Err(self.damaged());
             }
-            let wanted = count.max(WINDOW_BYTES).min(left);
+            let wanted = count.max(self.next_read_bytes).min(left);
+            self.next_read_bytes = (2 * wanted).min(WINDOW_BYTES);
             self.window.copy_within(self.ahead.clone(), 0);
             self.ahead = 0..held;
             if self.window.len() < wanted {
                 self.window.resize(wanted, 0);
             }
-            self.read(held..wanted)?;
+            let mut window = std::mem::take(self.window);
+            let result = self.read(held, &mut window[held..wanted]);
+            *self.window = window;
+            result?;
             self.ahead = 0..wanted;
         }
         Ok(&self.window[self.ahead.clone()])
     }
 
-    fn read(&mut self, range: Range<usize>) -> Result<(), ReadError> {
-        let position = self.cursor.position as usize + range.start;
-        let fresh = &mut self.window[range];
+    fn read(&mut self, past_cursor: usize, fresh: &mut [u8]) -> Result<(), ReadError> {
+        let position = self.cursor.position as usize + past_cursor;
         if self.skips_unreadable {
             self.file.read_what_is_readable(position as u64, fresh);
         } else {
@@ -246,42 +261,50 @@ impl<'a> Scan<'a> {
         Ok(())
     }
 
-    /// The batch at the cursor, which stays there. Its checksum is not looked at.
-    pub fn peek(&mut self) -> Result<Option<Batch<'_>>, ReadError> {
+    /// The size that the batch at the cursor claims, which could be true. Only its header is read.
+    pub fn peek_size(&mut self) -> Result<Option<usize>, ReadError> {
         if self.cursor.offset >= self.segment.end {
             return Ok(None);
         }
         self.pass_filler()?;
-        let (offset, end) = (self.cursor.offset, self.segment.end);
-        let header = self.bytes(HEADER_BYTES)?;
-        if batch::base_offset_of(header) != Some(offset) {
-            return Err(self.damaged());
-        }
-        if let Err(Unframed::Short(size)) = Batch::first(header) {
-            self.bytes(size)?;
-        }
-        Batch::first(&self.window[self.ahead.clone()])
-            .ok()
-            .filter(|batch| batch.last_offset_delta() >= 0 && batch.end_offset() <= end)
-            .map(Some)
-            .ok_or_else(|| self.damaged())
-    }
-
-    /// The size that the batch at the cursor claims, if it could be true. Only its header is read.
-    pub fn peek_size(&mut self) -> Option<usize> {
-        if self.cursor.offset >= self.segment.end {
-            return None;
-        }
-        self.pass_filler().ok()?;
         let Cursor { offset, position, .. } = self.cursor;
         let left = self.segment.to.saturating_sub(position) as usize;
-        let header = self.bytes(HEADER_BYTES).ok()?;
+        let header = self.bytes(HEADER_BYTES)?;
         let size = match Batch::first(header) {
             Ok(batch) => batch.size(),
             Err(Unframed::Short(size)) => size,
-            Err(_) => return None,
+            Err(_) => usize::MAX,
         };
-        (batch::base_offset_of(header) == Some(offset) && size <= left).then_some(size)
+        let is_plausible = batch::base_offset_of(header) == Some(offset) && size <= left;
+        if is_plausible { Ok(Some(size)) } else { Err(self.damaged()) }
+    }
+
+    fn within_segment<'b>(&self, bytes: &'b [u8]) -> Result<Batch<'b>, ReadError> {
+        Batch::first(bytes)
+            .ok()
+            .filter(|it| it.last_offset_delta() >= 0 && it.end_offset() <= self.segment.end)
+            .ok_or_else(|| self.damaged())
+    }
+
+    /// The batch at the cursor, which stays there. Its checksum is not looked at.
+    pub fn peek(&mut self) -> Result<Option<Batch<'_>>, ReadError> {
+        let Some(size) = self.peek_size()? else { return Ok(None) };
+        self.bytes(size)?;
+        self.within_segment(&self.window[self.ahead.clone()]).map(Some)
+    }
+
+    /// The same in `place`, which has the size that `peek_size` gave. What the window lacks of the
+    /// batch goes straight there.
+    pub fn peek_into<'b>(&mut self, place: &'b mut [u8]) -> Result<Batch<'b>, ReadError> {
+        let held = self.ahead.len().min(place.len());
+        place[..held].copy_from_slice(&self.window[self.ahead.start..][..held]);
+        if held < place.len() {
+            self.read(held, &mut place[held..])?;
+        }
+        if place.len() >= LARGE_BATCH_BYTES {
+            self.next_read_bytes = HEADER_BYTES;
+        }
+        self.within_segment(place)
     }
 
     /// Moves past the batch that `peek` gave.
@@ -290,5 +313,11 @@ impl<'a> Scan<'a> {
             self.cursor.offset = batch.end_offset();
             self.step(batch.size());
         }
+    }
+
+    /// Moves past the batch that `peek_into` gave.
+    pub fn pass(&mut self, batch: Batch<'_>) {
+        self.cursor.offset = batch.end_offset();
+        self.step(batch.size());
     }
 }

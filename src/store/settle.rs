@@ -2,13 +2,14 @@
 
 use std::io;
 
-use bytes::Bytes;
+use embedded_io::Write;
 
 use super::catalog::LogState;
 use super::disk::{Disk, File, Open, PAGE_BYTES, if_present};
 use super::format::Kind;
 use super::index::{Additions, Slot};
 use super::segment::{self, FILLER, FileId, Guard, LOGS_FOLDER, Segment, State};
+use super::writer::Fresh;
 use crate::wire::batch::batches;
 use crate::wire::ids::LogId;
 
@@ -18,6 +19,8 @@ const PADDED_BYTES_MIN: usize = 64 << 10;
 /// Syncing the whole volume also waits for other programs' writes, so it pays only when it saves
 /// more flushes than this.
 const SEPARATE_SYNCS_MAX: usize = 12;
+/// A write around the page cache is waited for, and a smaller one would mostly wait.
+const UNCACHED_BYTES_MIN: usize = 256 << 10;
 /// Small batches are gathered into writes of about this size.
 const GATHERED_BYTES: usize = 32 << 10;
 
@@ -67,6 +70,10 @@ impl Appender {
         Self { segment, file, index: Additions::to(&segment), started_at: segment.to, gathered }
     }
 
+    fn avoid_cache(&mut self) {
+        self.file.avoid_cache(u64::from(self.segment.to) - self.gathered.len() as u64);
+    }
+
     /// Takes whole batches until the file has reached `limit` bytes, and gives back the rest.
     pub fn add<'c>(&mut self, chunk: &'c [u8], limit: u32) -> io::Result<&'c [u8]> {
         let (start, segment) = (self.segment.to, &mut self.segment);
@@ -107,6 +114,7 @@ impl Appender {
             self.gathered.resize(self.gathered.len() + (self.segment.to - end) as usize, FILLER);
         }
         self.write_gathered(self.segment.to)?;
+        self.file.flush()?;
         // Only a hint, which the scrub mends.
         let _ = self.index.write(disk, log, self.segment.file);
         Ok((self.segment, self.file))
@@ -139,26 +147,31 @@ impl<'a> Round<'a> {
         &mut self,
         log: LogId,
         state: &LogState,
-        fresh: &[Bytes],
-        arrived: i64,
+        fresh: Option<&Fresh>,
         segment_bytes: u32,
         is_hopeless: bool,
     ) -> io::Result<Vec<Segment>> {
+        let arrived = fresh.map_or(state.summary.arrived, |fresh| fresh.arrived);
+        let avoids_cache = fresh.is_some_and(|it| it.bytes >= UNCACHED_BYTES_MIN && !it.is_read);
+        let fresh = fresh.map_or(&[][..], |fresh| &fresh.chunks);
         let has_batches = !(state.tail.is_empty() && fresh.is_empty());
         let open = open_segment(state, segment_bytes).filter(|_| has_batches);
+        let mut reopened = None;
         if let Some(guard) = &state.layout.guard {
             let restored = self.open(log, guard.file, false).and_then(|mut file| {
                 file.write_at(guard.position.into(), &guard.bytes).map(|()| file)
             });
             match restored {
                 Ok(file) if open.is_none_or(|open| open.file != guard.file) => self.written(file),
+                Ok(file) => reopened = Some(file),
                 Err(error) if !is_hopeless => return Err(error),
-                _ => {}
+                Err(_) => {}
             }
         }
         let mut appender = match open {
             Some(open) => {
-                Some(Appender::new(self.open(log, open.file, false)?, Segment { arrived, ..open }))
+                let file = reopened.map_or_else(|| self.open(log, open.file, false), Ok)?;
+                Some(Appender::new(file, Segment { arrived, ..open }))
             }
             None => None,
         };
@@ -170,6 +183,9 @@ impl<'a> Round<'a> {
                     Some(current) => current,
                     none => none.insert(self.create(log, first.base_offset(), arrived)?),
                 };
+                if avoids_cache {
+                    current.avoid_cache();
+                }
                 rest = current.add(rest, segment_bytes)?;
                 if let Some(full) = appender.take_if(|last| last.segment.to >= segment_bytes) {
                     segments.push(Segment { state: State::Closed, ..self.finish(log, full)? });

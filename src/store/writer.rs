@@ -15,11 +15,13 @@ use super::chores::Chores;
 use super::commit::Foundation;
 use super::disk::Disk;
 use super::garbage::Garbage;
+use super::intake::SHARED_BYTES_MIN;
 use super::journal::Journal;
 use super::meter::{Allowance, MeteredDisk};
 use super::queue::{Command, Event, Leftovers, Ticket, Trouble};
 use super::space::{Budget, MaxSize};
 use crate::wire::ids::LogId;
+use crate::wire::lean::Table;
 
 /// After this long without a commit, traffic counts as stopped and a closing frame is written.
 pub(super) const QUIET: Duration = Duration::from_secs(5);
@@ -58,7 +60,7 @@ impl Default for StoreSettings {
             segment_bytes: 16 << 20,
             tail_bytes: 4 << 20,
             journal_bytes: 12 << 20,
-            bypass_bytes: 64 << 10,
+            bypass_bytes: SHARED_BYTES_MIN,
             max_size: MaxSize::Percent(80),
             flushes_per_second: None,
             scrub_bytes_per_second: 64 << 10,
@@ -72,6 +74,7 @@ pub(super) struct Fresh {
     pub chunks: Vec<Bytes>,
     pub bytes: usize,
     pub arrived: i64,
+    pub is_read: bool,
 }
 
 pub struct Store {
@@ -92,8 +95,8 @@ pub struct Store {
     pub(super) stale_copy: usize,
 
     pub(super) submitted: Ticket,
-    pub(super) fresh: BTreeMap<LogId, Fresh>,
-    pub(super) watermarks: BTreeMap<LogId, i64>,
+    pub(super) fresh: Table<LogId, Fresh>,
+    pub(super) watermarks: Table<LogId, i64>,
     pub(super) asides: Vec<Aside>,
     pub(super) aside_failures: u32,
     /// How often in a row a log's files have taken no write.
@@ -115,6 +118,8 @@ pub struct Store {
     pub(super) checkpointed_at: Duration,
     pub(super) notes_wait_until: Duration,
     pub(super) bypassed_bytes: u64,
+    /// Small batches settled since the last checkpoint. They stay in memory while a tail shares their block.
+    pub(super) settled_packed_bytes: usize,
     /// Garbage that no state after a crash would need.
     pub(super) removable: VecDeque<Garbage>,
 
@@ -150,8 +155,8 @@ impl Store {
             foundation: None,
             stale_copy: 0,
             submitted: Ticket::default(),
-            fresh: BTreeMap::new(),
-            watermarks: BTreeMap::new(),
+            fresh: Table::default(),
+            watermarks: Table::default(),
             asides: Vec::new(),
             aside_failures: 0,
             unwritable: BTreeMap::new(),
@@ -167,6 +172,7 @@ impl Store {
             checkpointed_at: Duration::ZERO,
             notes_wait_until: NOTES_AGE,
             bypassed_bytes: 0,
+            settled_packed_bytes: 0,
             removable: VecDeque::new(),
             commit_failure: None,
             checkpoint_failure: None,
@@ -184,10 +190,11 @@ impl Store {
     pub fn submit(&mut self, command: Command) {
         self.submitted.0 += 1;
         match command {
-            Command::Append { log, batches, arrived } => {
+            Command::Append { log, batches, arrived, is_read } => {
                 self.budget.note_append(batches.len());
                 let fresh = self.fresh.entry(log).or_default();
                 (fresh.bytes, fresh.arrived) = (fresh.bytes + batches.len(), arrived);
+                fresh.is_read = is_read;
                 fresh.chunks.push(batches);
                 self.owes_flush = true;
             }
@@ -267,7 +274,11 @@ impl Store {
     }
 
     pub(super) fn stage_fresh(&mut self, log: LogId) {
-        let Fresh { chunks, arrived, .. } = self.fresh.remove(&log).unwrap_or_default();
+        let fresh = self.fresh.remove(&log).unwrap_or_default();
+        self.stage_appends(log, fresh);
+    }
+
+    pub(super) fn stage_appends(&mut self, log: LogId, Fresh { chunks, arrived, .. }: Fresh) {
         chunks.into_iter().for_each(|batches| self.stage(Entry::Append { log, batches, arrived }));
     }
 
@@ -349,7 +360,8 @@ impl Store {
     }
 
     fn checkpoint_due(&self) -> Option<Duration> {
-        let is_full = self.catalog.tail_bytes >= self.settings.tail_bytes
+        let tails = self.catalog.tail_bytes;
+        let is_full = tails > 0 && tails + self.settled_packed_bytes >= self.settings.tail_bytes
             || self.journal.used_bytes() >= self.settings.journal_bytes
             || self.bypassed_bytes >= BYPASSED_BYTES_MAX;
         match self.checkpoint_failure {

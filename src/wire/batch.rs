@@ -3,6 +3,8 @@
 //! Batches are stored and replicated as they arrive, so most of pipit needs only this header. The
 //! records behind it are the business of `records`.
 
+use super::checksum;
+
 /// Bytes before the first record.
 pub const HEADER_BYTES: usize = 61;
 /// The largest batch that any topic may allow. Lengths read from a disk or a peer are held to it.
@@ -59,10 +61,9 @@ impl<'a> Batch<'a> {
         bytes.get(..size).map(Self).ok_or(Unframed::Short(size))
     }
 
+    #[inline(always)]
     fn field<const N: usize>(self, start: usize) -> [u8; N] {
-        let mut field = [0; N];
-        field.copy_from_slice(&self.0[start..start + N]);
-        field
+        self.0[start..].first_chunk().copied().unwrap_or([0; N])
     }
 
     pub fn bytes(self) -> &'a [u8] {
@@ -138,7 +139,8 @@ impl<'a> Batch<'a> {
 
     /// Kafka's checksum leaves out the base offset, the length and the leader epoch.
     pub fn checksum_holds(self) -> bool {
-        u32::from_be_bytes(self.field(at::CHECKSUM)) == crc32c::crc32c(&self.0[at::ATTRIBUTES..])
+        u32::from_be_bytes(self.field(at::CHECKSUM))
+            == checksum::of_batch(&self.0[at::ATTRIBUTES..])
     }
 }
 
@@ -166,6 +168,6 @@ pub fn place(batch: &mut [u8], base_offset: i64, leader_epoch: i32) {
 pub fn seal(batch: &mut [u8]) {
     let length = (batch.len() - at::LEADER_EPOCH) as u32;
     batch[at::LENGTH..at::LEADER_EPOCH].copy_from_slice(&length.to_be_bytes());
-    let checksum = crc32c::crc32c(&batch[at::ATTRIBUTES..]);
+    let checksum = checksum::of_batch(&batch[at::ATTRIBUTES..]);
     batch[at::CHECKSUM..at::ATTRIBUTES].copy_from_slice(&checksum.to_be_bytes());
 }

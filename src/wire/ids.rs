@@ -1,6 +1,8 @@
 //! The names by which nodes, stores, topics and logs are known, on disk and between peers.
 
+use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 
@@ -13,11 +15,11 @@ pub struct NodeId(pub i32);
 pub struct StoreId(pub u64);
 
 /// A topic from its creation to its deletion: a name that is used again gets a new id.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TopicId(pub [u8; 16]);
 
 /// One partition of one topic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LogId {
     pub topic: TopicId,
     pub partition: i32,
@@ -28,6 +30,27 @@ impl TopicId {
     /// Kafka's tools would take for a flag.
     pub fn random(rng: &mut fastrand::Rng) -> Self {
         Self(rng.u128(1 << 64..0xf8 << 120).to_be_bytes())
+    }
+}
+
+/// As a number, since comparing the bytes takes a call and a loop.
+impl Ord for TopicId {
+    #[inline(always)]
+    fn cmp(&self, other: &Self) -> Ordering {
+        u128::from_be_bytes(self.0).cmp(&u128::from_be_bytes(other.0))
+    }
+}
+
+impl PartialOrd for TopicId {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Hash for TopicId {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u32(u128::from_ne_bytes(self.0) as u32);
     }
 }
 

@@ -1,6 +1,10 @@
 //! Stand-ins for what is costly in a binary that must stay within 5 MiB. The standard library's stable
 //! sort takes about 5 KiB at each use, and `collect` into a `BTreeMap` or a `BTreeSet` is such a use.
 
+/// A map for lookups that each request makes, by keys that no client chooses. It has no random seed,
+/// so a simulation repeats, but its order means nothing.
+pub type Table<K, V> = rustc_hash::FxHashMap<K, V>;
+
 pub trait Gather: Iterator + Sized {
     /// `collect`, one item at a time.
     fn gather<C: Default + Extend<Self::Item>>(self) -> C {

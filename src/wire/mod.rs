@@ -4,6 +4,7 @@ pub mod access;
 pub mod batch;
 pub mod calendar;
 pub mod census;
+pub mod checksum;
 pub mod compression;
 pub mod ids;
 pub mod kafka;

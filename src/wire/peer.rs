@@ -8,6 +8,7 @@ use std::net::IpAddr;
 use std::ops::Range;
 
 use bytes::Bytes;
+use postcard::ser_flavors::Flavor;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::access::{Acl, AclFilter, Direction, Entity, User, UserEdit};
@@ -465,8 +466,31 @@ impl Listener {
 }
 
 /// Encodes a value of one of our own formats at the end of `out`.
+/// postcard's own writer would take each byte through a slice.
+struct Appending<'a>(&'a mut Vec<u8>);
+
+impl Flavor for Appending<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        self.0.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
+}
+
 pub fn encode_into(value: &impl Serialize, out: &mut Vec<u8>) {
-    postcard::to_io(value, out).expect("our own types encode into memory");
+    postcard::serialize_with_flavor(value, Appending(out))
+        .expect("our own types encode into memory");
 }
 
 pub fn encode(value: &impl Serialize) -> Bytes {

@@ -417,6 +417,8 @@ impl File for Handle {
         Ok(())
     }
 
+    fn avoid_cache(&mut self, _: u64) {}
+
     fn start_writing(&mut self) {}
 
     fn forget_cache(&mut self) {

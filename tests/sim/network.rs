@@ -112,7 +112,9 @@ impl World {
         if !self.blocked.contains(&(wire.from, node)) {
             for (_, frame) in wire.queue.take() {
                 match frame {
-                    Some(frame) => self.feed(node, |broker, _| broker.peer_frame(link, &frame)),
+                    Some(frame) => {
+                        self.feed(node, |broker, _| broker.peer_frame(link, frame.to_vec().into()))
+                    }
                     None => self.feed(node, |broker, now| {
                         broker.cluster_mut().link_closed(now, link, Closure::Lost)
                     }),

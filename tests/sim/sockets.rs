@@ -6,7 +6,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
 
-use pipit::broker::{ClientOutput, Offer};
+use pipit::broker::{ClientOutput, Frame, Offer};
+use pipit::store::Pool;
 use pipit::wire::kafka::Request;
 
 use crate::world::{Run, World, frame_of, ms};
@@ -86,13 +87,14 @@ impl World {
     }
 
     fn offer_requests(&mut self, node: usize, connection: u64) {
-        while let Some(mut frame) = self
+        while let Some(frame) = self
             .process(node)
             .connections
             .get_mut(&connection)
             .and_then(|(_, requests)| requests.pop_front())
         {
-            if self.feed(node, |broker, _| broker.offer_request(connection, &mut frame)).unwrap()
+            let mut given = Frame::Given(Pool::default().copy(&frame), 0..frame.len());
+            if self.feed(node, |broker, _| broker.offer_request(connection, &mut given)).unwrap()
                 == Offer::Wait
             {
                 return self

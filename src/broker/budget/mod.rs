@@ -15,6 +15,7 @@ use std::time::Duration;
 pub use review::{Turns, Verdict};
 
 use super::Limits;
+use crate::wire::lean::Table;
 
 /// An idle connection, with its small buffer and `FREE_BYTES`; and the same with TLS.
 const CONNECTION_BYTES: [usize; 2] = [5 << 10, 16 << 10];
@@ -69,7 +70,7 @@ struct Share {
 pub struct Budget {
     limits: Limits,
     pub now: Duration,
-    accounts: BTreeMap<u64, Account>,
+    accounts: Table<u64, Account>,
     /// The connections from each address: in all, and of each user.
     crowds: BTreeMap<(IpAddr, Option<u32>), usize>,
     connection_bytes: usize,
@@ -192,7 +193,15 @@ impl Budget {
 
     /// Whether there is room or not. Too much is taken back at the next `review`.
     pub fn set(&mut self, id: u64, usage: Use, bytes: usize) {
+        self.change(id, usage, usize::MAX, bytes);
+    }
+
+    pub fn change(&mut self, id: u64, usage: Use, less: usize, more: usize) {
         let Some(account) = self.accounts.get_mut(&id) else { return };
+        let bytes = account.held[usage as usize].saturating_sub(less).saturating_add(more);
+        if bytes == account.held[usage as usize] {
+            return;
+        }
         let (before, after) = (account.total(), account.total_with(usage, bytes));
         let work_before = account.held[Use::Work as usize];
         let old = std::mem::replace(&mut account.held[usage as usize], bytes);
@@ -211,11 +220,11 @@ impl Budget {
     }
 
     pub fn add(&mut self, id: u64, usage: Use, bytes: usize) {
-        self.set(id, usage, self.held(id, usage).saturating_add(bytes));
+        self.change(id, usage, 0, bytes);
     }
 
     pub fn remove(&mut self, id: u64, usage: Use, bytes: usize) {
-        self.set(id, usage, self.held(id, usage).saturating_sub(bytes));
+        self.change(id, usage, bytes, 0);
     }
 
     /// The share that this would come from, and whether it has the room. A connection may have

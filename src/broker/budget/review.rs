@@ -66,7 +66,7 @@ impl Budget {
                 .then_some((others, is_stalled, it.user.is_none(), Reverse(it.moved_at), id))
         });
         // A stranger takes the place of a known client only if no other stranger is left.
-        let victim = candidates.max_by_key(|it| (it.1 || it.2, it.0, it.1, it.3));
+        let victim = candidates.max_by_key(|it| (it.1 || it.2, it.0, it.1, it.3, it.4));
         Some((setting, victim.map(|it| it.4)))
     }
 
@@ -133,7 +133,7 @@ impl Budget {
                 (self.by_address(index), || self.holders(index).filter(|(_, it)| !it.is_closed));
             let used: usize = open().map(|(_, it)| it.total()).sum();
             let (id, largest) =
-                open().max_by_key(|(_, it)| (by_address.get(&it.address), it.total()))?;
+                open().max_by_key(|&(id, it)| (by_address.get(&it.address), it.total(), id))?;
             (used > limit + limit / 4 && largest.total() < used).then_some(id)
         })
     }
@@ -184,6 +184,6 @@ impl Budget {
         let idlers = self.holders(index).filter(|&(id, it)| {
             id != waiter && (it.is_stalled(self.now, self.is_wary()) || hogs(it))
         });
-        idlers.min_by_key(|(_, it)| it.moved_at).map(|(id, _)| id)
+        idlers.min_by_key(|&(id, it)| (it.moved_at, id)).map(|(id, _)| id)
     }
 }

@@ -91,7 +91,9 @@ impl<'a> Reader<'a> {
     }
 
     fn take(&mut self, length: usize) -> Result<&'a [u8], Malformed> {
-        self.bytes.split_off(..length).ok_or(Malformed::Truncated)
+        let (head, rest) = self.bytes.split_at_checked(length).ok_or(Malformed::Truncated)?;
+        self.bytes = rest;
+        Ok(head)
     }
 
     fn fixed<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {

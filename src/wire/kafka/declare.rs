@@ -64,7 +64,7 @@ macro_rules! messages {
                 $(messages!(@write writer, self.$field
                     $(, $versions $(, tag $tag)? $(, null $null)?)?);)*
                 messages!(@write_tagged writer, self, []
-                    $($field [$($versions $(, $tag)?)?])*);
+                    $($field (messages!(@default $type $(, $default)?)) [$($versions $(, $tag)?)?])*);
             }
         }
     )*};
@@ -107,18 +107,22 @@ macro_rules! messages {
 
     // Walks the fields and keeps the tagged ones in the brackets.
     (@write_tagged $writer:ident, $this:ident, [$($kept:tt)*]
-        $field:ident [$versions:pat, $tag:literal] $($rest:tt)*
+        $field:ident $default:tt [$versions:pat, $tag:literal] $($rest:tt)*
     ) => {
-        messages!(@write_tagged $writer, $this, [$($kept)* ($field, $versions, $tag)] $($rest)*)
+        messages!(@write_tagged $writer, $this, [$($kept)* ($field, $default, $versions, $tag)] $($rest)*)
     };
-    (@write_tagged $writer:ident, $this:ident, $kept:tt $field:ident $untagged:tt $($rest:tt)*) => {
+    (@write_tagged $writer:ident, $this:ident, $kept:tt
+        $field:ident $default:tt $untagged:tt $($rest:tt)*
+    ) => {
         messages!(@write_tagged $writer, $this, $kept $($rest)*)
     };
-    (@write_tagged $writer:ident, $this:ident, [$(($field:ident, $versions:pat, $tag:literal))*]) => {{
+    (@write_tagged $writer:ident, $this:ident,
+        [$(($field:ident, ($default:expr), $versions:pat, $tag:literal))*]
+    ) => {{
         let _version = $writer.version();
         $writer.tagged_fields(&[$((
             $tag,
-            (matches!(_version, $versions) && $this.$field != Self::default().$field)
+            (matches!(_version, $versions) && $this.$field != $default)
                 .then_some(&$this.$field as &dyn $crate::wire::kafka::Encode),
         )),*]);
     }};

@@ -89,7 +89,7 @@ impl<'a> RequestHeader<'a> {
 }
 
 /// Where the answer to a request goes, and in what form.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ReplyTo {
     pub connection: u64,
     /// The request's place in its connection's order of replies.

@@ -75,20 +75,34 @@ pub fn check_produced(
     rules: Rules,
     scratch: &mut Vec<u8>,
 ) -> Result<(), Refusal> {
-    let batch = only_batch(bytes, rules)?;
-    check_header(batch, rules)?;
-    let max_timestamp = check_records(batch, rules, scratch)?;
-    let attributes = batch.attributes() & !(LOG_APPEND_TIME | DELETE_HORIZON);
-    let (max_timestamp, attributes) = match rules.timestamps {
-        Timestamps::Between(..) => (max_timestamp, attributes),
-        Timestamps::Stamp(now) => (now, attributes | LOG_APPEND_TIME),
-    };
-    if max_timestamp != batch.max_timestamp() || attributes != batch.attributes() {
+    if let Some((max_timestamp, attributes)) = examine(bytes, rules, scratch)? {
         set_field(bytes, at::MAX_TIMESTAMP, &max_timestamp.to_be_bytes());
         set_field(bytes, at::ATTRIBUTES, &attributes.to_be_bytes());
         batch::seal(bytes);
     }
     Ok(())
+}
+
+/// Whether a batch passes that check, and needs no correction.
+pub fn is_flawless(bytes: &[u8], rules: Rules) -> bool {
+    matches!(examine(bytes, rules, &mut Vec::new()), Ok(None))
+}
+
+/// Gives the largest timestamp and the attributes that the batch should have, unless it has them.
+fn examine(
+    bytes: &[u8],
+    rules: Rules,
+    scratch: &mut Vec<u8>,
+) -> Result<Option<(i64, i16)>, Refusal> {
+    let batch = only_batch(bytes, rules)?;
+    check_header(batch, rules)?;
+    let max_timestamp = check_records(batch, rules, scratch)?;
+    let attributes = batch.attributes() & !(LOG_APPEND_TIME | DELETE_HORIZON);
+    let right = match rules.timestamps {
+        Timestamps::Between(..) => (max_timestamp, attributes),
+        Timestamps::Stamp(now) => (now, attributes | LOG_APPEND_TIME),
+    };
+    Ok((right != (batch.max_timestamp(), batch.attributes())).then_some(right))
 }
 
 /// A checked batch in the topic's codec, unless it has that already.

@@ -10,7 +10,9 @@ use std::fmt;
 pub use build::{
     BatchBuilder, EMPTY_OFFSETS_MAX, Producer, clip, empty_batch, outside_transaction,
 };
-pub use check::{RECORDS_BLAMED_MAX, Refusal, Rules, Timestamps, check_produced, recode};
+pub use check::{
+    RECORDS_BLAMED_MAX, Refusal, Rules, Timestamps, check_produced, is_flawless, recode,
+};
 pub use legacy::append_messages;
 pub use marker::Marker;
 
@@ -167,7 +169,7 @@ pub struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    #[inline]
+    #[inline(always)]
     fn read(&mut self) -> Option<Record<'a>> {
         let mut fields = Fields(self.fields.bytes()??);
         let _attributes = fields.0.split_off_first()?;
@@ -186,7 +188,6 @@ impl<'a> Records<'a> {
 impl<'a> Iterator for Records<'a> {
     type Item = Result<Record<'a>, BadRecords>;
 
-    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         let error = match (self.remaining, self.fields.0) {
             (0, []) => return None,
@@ -210,13 +211,14 @@ struct Fields<'a>(&'a [u8]);
 
 impl<'a> Fields<'a> {
     /// A zigzag number of at most `MAX_BYTES`.
-    #[inline]
+    #[inline(always)]
     fn zigzag<const MAX_BYTES: u32>(&mut self) -> Option<i64> {
-        let mut value = 0;
-        for index in 0..MAX_BYTES {
-            let byte = *self.0.split_off_first()?;
-            value |= u64::from(byte & 0x7f) << (7 * index);
-            if byte < 0x80 {
+        let (mut value, mut shift) = (0, 0);
+        while let [byte, rest @ ..] = self.0
+            && shift < 7 * MAX_BYTES
+        {
+            (self.0, value, shift) = (rest, value | u64::from(byte & 0x7f) << shift, shift + 7);
+            if *byte < 0x80 {
                 return Some((value >> 1) as i64 ^ -((value & 1) as i64));
             }
         }
@@ -224,25 +226,29 @@ impl<'a> Fields<'a> {
     }
 
     /// Consumers fail on a 32-bit number padded past five bytes, so it must not get into a log.
-    #[inline]
+    #[inline(always)]
     fn varint(&mut self) -> Option<i64> {
         self.zigzag::<5>()
     }
 
-    #[inline]
+    #[inline(always)]
     fn varlong(&mut self) -> Option<i64> {
         self.zigzag::<10>()
     }
 
-    #[inline]
+    #[inline(always)]
     fn bytes(&mut self) -> Option<Option<&'a [u8]>> {
         match self.varint()? {
             -1 => Some(None),
-            length => self.0.split_off(..usize::try_from(length).ok()?).map(Some),
+            length => {
+                let bytes;
+                (bytes, self.0) = self.0.split_at_checked(usize::try_from(length).ok()?)?;
+                Some(Some(bytes))
+            }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn header(&mut self) -> Option<(&'a [u8], Option<&'a [u8]>)> {
         Some((self.bytes()??, self.bytes()?))
     }

@@ -1,4 +1,4 @@
-//! Counts each thread's heap, to catch a parser that believes a declared size.
+//! Counts each thread's heap, to catch a parser that believes a declared size, or a path that takes many blocks.
 
 #![allow(unsafe_code)]
 
@@ -7,6 +7,7 @@ use std::cell::Cell;
 
 thread_local! {
     static HELD: Cell<isize> = const { Cell::new(0) };
+    pub static BLOCKS: Cell<usize> = const { Cell::new(0) };
     static PEAK: Cell<isize> = const { Cell::new(0) };
 }
 
@@ -16,6 +17,7 @@ struct Counting;
 static ALLOCATOR: Counting = Counting;
 
 fn count(change: isize) {
+    BLOCKS.set(BLOCKS.get().wrapping_add(usize::from(change > 0)));
     HELD.set(HELD.get().saturating_add(change));
     PEAK.set(PEAK.get().max(HELD.get()));
 }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use pipit::broker::{ClientOutput, Offer};
+use pipit::broker::{ClientOutput, Frame, Offer};
 use pipit::cluster::{Closure, LinkId, LinkOutput};
 use pipit::wire::kafka::{ApiKey, ProduceRequest, RequestHeader, SaslHandshakeRequest};
 
@@ -136,7 +136,9 @@ impl Session {
             }
             ACCEPT => self.accepted = broker.cluster_mut().link_accepted(now, key),
             DIALLED if self.dialling.remove(&link) => broker.cluster_mut().link_opened(link, key),
-            FRAME if !self.dialling.contains(&link) => broker.peer_frame(link, rest),
+            FRAME if !self.dialling.contains(&link) => {
+                broker.peer_frame(link, rest.to_vec().into())
+            }
             HANG_UP => broker.cluster_mut().link_closed(now, link, Closure::Lost),
             _ => return,
         }
@@ -149,7 +151,9 @@ impl Session {
             let broker = &mut self.node.broker;
             self.clients.retain(|_, client| {
                 while can_send(client) {
-                    match broker.offer_request(client.connection, &mut client.unsent[0]) {
+                    match broker
+                        .offer_request(client.connection, &mut Frame::Lent(&mut client.unsent[0]))
+                    {
                         Ok(Offer::Wait) => client.must_wait = true,
                         Ok(Offer::Taken) => {
                             let frame = client.unsent.pop_front().unwrap();
