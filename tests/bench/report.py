@@ -5,7 +5,8 @@ import platform
 import subprocess
 from pathlib import Path
 
-from bench.measure import Figures
+# A figure's name, with its unit, and its value.
+Figures = dict[str, float]
 
 
 def describe_machine(folder: Path) -> str:
@@ -16,7 +17,7 @@ def describe_machine(folder: Path) -> str:
     return f"{model}, {len(os.sched_getaffinity(0))} cores shared with the client, Linux {platform.release()}, {file_system}"
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
@@ -30,12 +31,16 @@ def table(results: dict[str, Figures], ratios: bool = True) -> str:
         rows.append(
             [
                 name,
-                *(_number(figures[name]) for figures in results.values()),
-                *(_number(ours / value) if value else "-" for value in theirs),
+                *(number(figures[name]) for figures in results.values()),
+                *(number(ours / value) if value else "-" for value in theirs),
             ]
         )
+    return markdown(rows)
 
+
+def markdown(rows: list[list[str]]) -> str:
+    """The first row is the head. The first column is to the left, and the others are to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
+    rows = [rows[0], ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])], *rows[1:]]
     padded = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
     return "\n".join(f"| {' | '.join(row)} |" for row in padded)

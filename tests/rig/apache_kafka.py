@@ -97,6 +97,18 @@ class ApacheKafka(Server):
         self.listeners = further
 
 
+def cluster(folder: Path, volumes: Sequence[Path], settings: Mapping[str, str] | None = None) -> list[ApacheKafka]:
+    """A node for each volume, not yet started."""
+    voters = {node_id: f"127.0.0.1:{reserve_port()}" for node_id in range(1, len(volumes) + 1)}
+    nodes = []
+    for node_id, volume in zip(voters, volumes, strict=True):
+        (own := folder / f"kafka-{node_id}").mkdir()
+        data = {"log.dirs": str(volume / f"data-{node_id}"), **(settings or {})}
+        nodes.append(node := ApacheKafka(own, data, node_id=node_id, voters=voters if len(voters) > 1 else None))
+        node.log = folder / f"kafka-{node_id}.log"
+    return nodes
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="kafka-") as folder, contextlib.suppress(KeyboardInterrupt):

@@ -3,7 +3,7 @@
 import re
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from rig.waiting import PATIENCE_SECONDS, wait_for
@@ -83,3 +83,15 @@ class Server:
         if self.running:
             self.process.kill()
             self.process.wait()
+
+
+@contextmanager
+def running(servers: Sequence[Server]) -> Iterator[None]:
+    """Starts all at once, since none need be ready before a majority is there."""
+    with ExitStack() as cleanup:
+        for server in servers:
+            cleanup.enter_context(server.killed_at_exit())
+            server.spawn()
+        for server in servers:
+            server.wait_until_ready()
+        yield

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from bench import report
 from bench.cluster import failover, scale
-from bench.measure import Figures
-from bench.storage.__main__ import scratch
+from bench.report import Figures
+from bench.scratch import scratch
 from rig import apache_kafka
 from rig.paths import CACHE
 

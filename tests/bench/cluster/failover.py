@@ -10,11 +10,12 @@ from itertools import count
 from pathlib import Path
 
 from bench.cluster.probes import Sensor, milliseconds_since, quorum, write_to_each
-from bench.measure import Figures
+from bench.report import Figures
+from rig import apache_kafka
 from rig.apache_kafka import ApacheKafka
 from rig.card import sd_card
 from rig.pipit import Binary, Node
-from rig.ports import reserve_port
+from rig.server import running
 from rig.site import empty_site
 from rig.topics import create_topic, metadata, wait_until_healthy
 from rig.volumes import new_image
@@ -59,18 +60,8 @@ def three_pipits(pipit: Binary, folder: Path) -> Iterator[Three]:
 
 @contextmanager
 def three_kafkas(folder: Path) -> Iterator[Three]:
-    voters = {node_id: f"127.0.0.1:{reserve_port()}" for node_id in (1, 2, 3)}
-    with ExitStack() as cleanup:
-        brokers = []
-        for node_id in voters:
-            (own := folder / f"kafka-{node_id}").mkdir()
-            brokers.append(broker := ApacheKafka(own, node_id=node_id, voters=voters))
-            broker.log = folder / f"kafka-{node_id}.log"
-            cleanup.enter_context(broker.killed_at_exit())
-        for broker in brokers:
-            broker.spawn()
-        for broker in brokers:
-            broker.wait_until_ready()
+    brokers = apache_kafka.cluster(folder, [folder] * 3)
+    with running(brokers):
         yield Three(brokers, lambda: None)
 
 

@@ -10,7 +10,7 @@ from confluent_kafka import KafkaError, Message, Producer
 
 from bench import usage
 from bench.cluster.probes import leaders, milliseconds_since, quorum, write_to_each
-from bench.measure import Figures
+from bench.report import Figures
 from rig.pipit import Binary, Node
 from rig.site import Site, empty_site, start_together, wait_for_status
 from rig.topics import create_topic, metadata

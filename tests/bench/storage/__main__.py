@@ -1,8 +1,6 @@
 """The storage benchmark's command line."""
 
 import argparse
-import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
@@ -10,13 +8,13 @@ from functools import partial
 from pathlib import Path
 
 from bench import report
-from bench.measure import Figures
+from bench.report import Figures
+from bench.scratch import scratch
 from bench.storage import start, wear
 from rig import apache_kafka
 from rig.apache_kafka import ApacheKafka
 from rig.paths import CACHE
 from rig.pipit import running_cluster, running_node
-from rig.server import tail
 from rig.volumes import Ext4, new_image, plain_disk
 
 PARTS = ("idle", "small", "bulk", "start")
@@ -39,17 +37,6 @@ def parse_arguments() -> argparse.Namespace:
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}; choose from {', '.join(PARTS)}")
     return arguments
-
-
-@contextmanager
-def scratch(parent: Path) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="bench-", dir=parent) as folder:
-        try:
-            yield Path(folder).resolve()
-        except Exception:
-            for log in Path(folder).glob("*.log"):
-                print(tail(log), file=sys.stderr)
-            raise
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from bench import usage
-from bench.measure import Figures
+from bench.report import Figures
 from rig.batches import batch_of
 from rig.card import Card, sd_card
 from rig.partitions import RefusedError, append, append_to_each, fetch
@@ -68,7 +68,7 @@ def _crash_and_start(node: Node, volume: Ext4, partitions: int) -> Figures:
     time.sleep(_LINGER_SECONDS)
     figures[f"resident {_LINGER_SECONDS} s later, MiB"] = usage.resident_mib(pid)
     figures["resident at peak, MiB"] = usage.peak_resident_mib(pid)
-    figures["open descriptors"] = len(list(Path(f"/proc/{pid}/fd").iterdir()))
+    figures["open descriptors"] = usage.descriptors(pid)
     if isinstance(volume, Card):
         volume.full_speed()
     node.stop()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from confluent_kafka import Consumer, TopicPartition
 
-from bench.measure import Figures
+from bench.report import Figures
 from rig.batches import batch_of
 from rig.partitions import RefusedError, append, append_to_each, fetch, new_producer_id
 from rig.topics import create_topic

@@ -15,7 +15,7 @@ from pathlib import Path
 from confluent_kafka import Producer
 
 from bench import report
-from bench.measure import Figures
+from bench.report import Figures
 from bench.uplink.forwarders import fill, mirror_maker, offsets_in, uplink
 from bench.uplink.link import Link, linked_hosts
 from bench.usage import cpu_seconds, peak_resident_mib, resident_mib

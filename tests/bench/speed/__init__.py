@@ -1,0 +1,1 @@
+"""pipit beside Apache Kafka and NATS JetStream, under the same loads."""

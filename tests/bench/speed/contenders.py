@@ -1,0 +1,47 @@
+"""The brokers that are compared."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from rig import apache_kafka, nats
+from rig.pipit import Binary, Node, new_secret
+from rig.server import Server
+
+PIPIT, LIMITED = "pipit", "pipit, 10 flushes/s"
+KAFKA, KAFKA_FLUSHING = "Kafka", "Kafka flushing"
+NATS, NATS_FLUSHING = "NATS", "NATS flushing"
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    # Given a folder for logs and a volume for each node, it gives the nodes, not yet started.
+    make: Callable[[Path, Sequence[Path]], Sequence[Server]]
+    # Each load first runs unmeasured for this many runs' time. The JVM compiles as it goes.
+    warm_up_runs: float = 0.4
+
+    @property
+    def is_nats(self) -> bool:
+        return self.name in (NATS, NATS_FLUSHING)
+
+
+def pipits(binary: Binary, flushes_per_second: str, folder: Path, volumes: Sequence[Path]) -> list[Node]:
+    secret, settings = new_secret(binary) if len(volumes) > 1 else None, {"storage.flushes_per_second": flushes_per_second}
+    nodes: list[Node] = []
+    for node_id, volume in enumerate(volumes, 101):
+        nodes.append(Node(binary, folder, node_id, secret, nodes[0].peer_address if nodes else None, settings=settings, volume=volume))
+    return nodes
+
+
+def all_contenders(binary: Binary) -> list[Contender]:
+    """By default both peers acknowledge before they flush. Only their second forms promise what pipit does."""
+    return [
+        Contender(PIPIT, partial(pipits, binary, "unlimited")),
+        Contender(LIMITED, partial(pipits, binary, "10")),
+        Contender(KAFKA, apache_kafka.cluster, warm_up_runs=5),
+        Contender(KAFKA_FLUSHING, partial(apache_kafka.cluster, settings={"log.flush.interval.messages": "1"}), warm_up_runs=5),
+        Contender(NATS, nats.cluster),
+        Contender(NATS_FLUSHING, partial(nats.cluster, jetstream={"sync_interval": "always"})),
+    ]
