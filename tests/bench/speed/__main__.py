@@ -82,9 +82,11 @@ def trial(arguments: argparse.Namespace, contender: Contender, device: str, node
     with scratch(arguments.folder) as folder, devices.volumes(device, folder, node_count) as volumes:
         nodes = contender.make(folder, volumes.paths)
         with running(nodes):
+            # Meanwhile NATS, which has said that it is ready, makes the routes that were refused at first.
+            devices.wait_for_calm(folder)
             client = Client(arguments.client.resolve(), nodes, contender.is_nats)
             size_bytes = int(_SIZE_BYTES[device] * arguments.scale)
-            yield Trial(client, volumes, arguments.runs, arguments.seconds, contender.warm_up_runs, size_bytes, _LIVE_RATE[device])
+            yield Trial(client, volumes, arguments.runs, arguments.seconds, size_bytes, _LIVE_RATE[device])
 
 
 def compare(arguments: argparse.Namespace, contenders: list[Contender], device: str, table: Table) -> None:

@@ -19,8 +19,6 @@ class Contender:
     name: str
     # Given a folder for logs and a volume for each node, it gives the nodes, not yet started.
     make: Callable[[Path, Sequence[Path]], Sequence[Server]]
-    # Each load first runs unmeasured for this many runs' time. The JVM compiles as it goes.
-    warm_up_runs: float = 0.4
 
     @property
     def is_nats(self) -> bool:
@@ -40,8 +38,8 @@ def all_contenders(binary: Binary) -> list[Contender]:
     return [
         Contender(PIPIT, partial(pipits, binary, "unlimited")),
         Contender(LIMITED, partial(pipits, binary, "10")),
-        Contender(KAFKA, apache_kafka.cluster, warm_up_runs=5),
-        Contender(KAFKA_FLUSHING, partial(apache_kafka.cluster, settings={"log.flush.interval.messages": "1"}), warm_up_runs=5),
+        Contender(KAFKA, apache_kafka.cluster),
+        Contender(KAFKA_FLUSHING, partial(apache_kafka.cluster, settings={"log.flush.interval.messages": "1"})),
         Contender(NATS, nats.cluster),
         Contender(NATS_FLUSHING, partial(nats.cluster, jetstream={"sync_interval": "always"})),
     ]

@@ -1,8 +1,9 @@
 """The loads. Each warms the broker up, yields the figures of every run, and checks that what was written can be read."""
 
 import math
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from bench import usage
@@ -14,6 +15,10 @@ SENSORS, SENSOR_PARTITIONS, SENSOR_BYTES = 200, 500, 100
 BULK_PARTITIONS, BULK_BYTES = 6, 1024
 RELAY_RATE = 1000
 _SETTLE_SECONDS = 5
+# In runs' lengths. Three JVMs on two cores compile for well over a minute.
+_WARM_UPS = (0.4, 1, 1, 2, 2, 2)
+_LONG_WARM_UPS = (1, *[2] * 15)
+_COMPILING_SHARE_MAX = 0.05
 
 
 @dataclass(frozen=True)
@@ -22,14 +27,24 @@ class Trial:
     volumes: Volumes
     runs: int
     seconds: float
-    warm_up_runs: float
     # What one run of bulk writes at most, and the backlog holds.
     size_bytes: int
     # Of the live producer beside the backlog's reader.
     live_rate: int
 
-    def warm_up(self, load: str, stream: Stream, **flags: object) -> None:
-        self.client.write(load, stream, duration=f"{self.seconds * self.warm_up_runs}s", **flags)
+    def until_warm(self, lengths: Iterable[float] = _WARM_UPS) -> Iterator[float]:
+        """The lengths of unmeasured runs: one short one, and more for as long as a JVM is busy compiling."""
+        pids = [node.process.pid for node in self.client.nodes]
+        for length in lengths:
+            compiling, working = (sum(map(clock, pids)) for clock in (usage.compiling_seconds, usage.cpu_seconds))
+            yield length
+            share = (sum(map(usage.compiling_seconds, pids)) - compiling) / (sum(map(usage.cpu_seconds, pids)) - working)
+            if share < _COMPILING_SHARE_MAX:
+                return
+        print(f"  the warm-up ended with {share:.0%} of the CPU time going to the compiler", file=sys.stderr)
+
+    def warm_up(self, load: str, stream: Stream, length: float, **flags: object) -> None:
+        self.client.write(load, stream, duration=f"{self.seconds * length}s", **flags)
 
     def run(self, load: str, stream: Stream, **flags: object) -> Result:
         with self.volumes.at_card_speed():
@@ -56,7 +71,8 @@ def idle(trial: Trial) -> Iterator[Figures]:
 
 def sensors(trial: Trial, connections: int = SENSORS, partitions: int = SENSOR_PARTITIONS) -> Iterator[Figures]:
     stream = trial.client.create(partitions, SENSOR_BYTES)
-    trial.warm_up("sensors", stream, connections=connections)
+    for length in trial.until_warm(_LONG_WARM_UPS):
+        trial.warm_up("sensors", stream, length, connections=connections)
     for _ in range(trial.runs):
         result = trial.run("sensors", stream, connections=connections)
         yield {
@@ -73,7 +89,8 @@ def bulk(trial: Trial) -> Iterator[Figures]:
     # The replicas may share a disk.
     size_bytes = trial.size_bytes // (2 if replicas > 1 or trial.volumes.cards else 1)
     stream = trial.client.create(BULK_PARTITIONS, BULK_BYTES)
-    trial.warm_up("bulk", stream, bytes=int(size_bytes * trial.warm_up_runs))
+    for length in trial.until_warm():
+        trial.warm_up("bulk", stream, length, bytes=int(size_bytes * length))
     for _ in range(trial.runs):
         yield _throughput("bulk" if replicas == 1 else f"bulk with {replicas} replicas", trial.run("bulk", stream, bytes=size_bytes))
     trial.client.read(stream)
@@ -82,8 +99,9 @@ def bulk(trial: Trial) -> Iterator[Figures]:
 def backlog(trial: Trial) -> Iterator[Figures]:
     stream, live = trial.client.create(BULK_PARTITIONS, BULK_BYTES, unflushed=True), trial.client.create(1, SENSOR_BYTES)
     trial.client.write("bulk", stream, duration="10m", bytes=trial.size_bytes)
-    with trial.client.live(live, Latencies(), rate=2000, duration=f"{trial.seconds * trial.warm_up_runs / 2}s"):
-        trial.client.read(stream)
+    for length in trial.until_warm():
+        with trial.client.live(live, Latencies(), rate=2000, duration=f"{trial.seconds * length / 2}s"):
+            trial.client.read(stream)
     latencies, quiet_seconds = Latencies(), trial.seconds * (2 if trial.volumes.cards else 0.5)
     for _ in range(trial.runs):
         trial.volumes.empty_cache()
@@ -97,7 +115,8 @@ def backlog(trial: Trial) -> Iterator[Figures]:
 
 
 def relay(trial: Trial) -> Iterator[Figures]:
-    trial.warm_up("relay", trial.client.create(BULK_PARTITIONS, SENSOR_BYTES), rate=RELAY_RATE * 3)
+    for length in trial.until_warm(_LONG_WARM_UPS):
+        trial.warm_up("relay", trial.client.create(BULK_PARTITIONS, SENSOR_BYTES), length, rate=RELAY_RATE)
     for _ in range(trial.runs):
         result = trial.run("relay", stream := trial.client.create(BULK_PARTITIONS, SENSOR_BYTES), rate=RELAY_RATE)
         trial.client.read(stream)
