@@ -465,7 +465,6 @@ impl Listener {
     }
 }
 
-/// Encodes a value of one of our own formats at the end of `out`.
 /// postcard's own writer would take each byte through a slice.
 struct Appending<'a>(&'a mut Vec<u8>);
 
@@ -488,6 +487,7 @@ impl Flavor for Appending<'_> {
     }
 }
 
+/// Encodes a value of one of our own formats at the end of `out`.
 pub fn encode_into(value: &impl Serialize, out: &mut Vec<u8>) {
     postcard::serialize_with_flavor(value, Appending(out))
         .expect("our own types encode into memory");

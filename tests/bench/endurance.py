@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import signal
 import statistics
 import subprocess
 import sys
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from bench import report, usage
 from bench.report import Figures
-from bench.scratch import scratch
+from bench.scratch import clean_up_when_stopped, scratch
 from bench.speed import devices
 from bench.speed.contenders import pipits
 from rig.paths import BUILT_CLIENTS, CACHE
@@ -81,7 +80,7 @@ def _run(nodes: Sequence[Node], minutes: float) -> list[Figures]:
 
 def main() -> None:
     arguments = parse_arguments()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    clean_up_when_stopped()
     with scratch(arguments.folder) as folder, devices.volumes(devices.CARD, folder, 3) as volumes:
         nodes = pipits([str(arguments.pipit.resolve())], "10", folder, volumes.paths)
         with running(nodes), volumes.at_card_speed():

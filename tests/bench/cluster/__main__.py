@@ -1,13 +1,12 @@
 """The cluster benchmark's command line."""
 
 import argparse
-import signal
 from pathlib import Path
 
 from bench import report
 from bench.cluster import failover, scale
 from bench.report import Figures
-from bench.scratch import scratch
+from bench.scratch import clean_up_when_stopped, scratch
 from rig import apache_kafka
 from rig.paths import CACHE
 
@@ -40,7 +39,7 @@ def show(title: str, results: dict[str, Figures]) -> None:
 
 def main() -> None:
     arguments = parse_arguments()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    clean_up_when_stopped()
     parts, pipit = arguments.parts or PARTS, [str(arguments.pipit.resolve())]
     print(f"- {report.describe_machine(arguments.folder)}")
     print("- every broker on this machine, on loopback, at its default settings; acks=all, three replicas", flush=True)

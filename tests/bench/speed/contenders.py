@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from rig import apache_kafka, nats
-from rig.pipit import Binary, Node, new_secret
+from rig.pipit import Binary, Node, Settings, new_secret
 from rig.server import Server
 
 PIPIT, LIMITED = "pipit", "pipit, 10 flushes/s"
@@ -25,12 +25,19 @@ class Contender:
         return self.name in (NATS, NATS_FLUSHING)
 
 
-def pipits(binary: Binary, flushes_per_second: str, folder: Path, volumes: Sequence[Path]) -> list[Node]:
-    secret, settings = new_secret(binary) if len(volumes) > 1 else None, {"storage.flushes_per_second": flushes_per_second}
+def pipits(binary: Binary, flushes_per_second: str, folder: Path, volumes: Sequence[Path], limits: Settings | None = None) -> list[Node]:
+    secret = new_secret(binary) if len(volumes) > 1 else None
+    settings = {"storage.flushes_per_second": flushes_per_second, **(limits or {})}
     nodes: list[Node] = []
     for node_id, volume in enumerate(volumes, 101):
         nodes.append(Node(binary, folder, node_id, secret, nodes[0].peer_address if nodes else None, settings=settings, volume=volume))
     return nodes
+
+
+def crowded_pipit(binary: Binary) -> Contender:
+    """franz-go opens three sockets for each sensor, so a thousand pass the default limits."""
+    limits = {"kafka.max_connections": 4096, "limits.connections_per_address": 4096}
+    return Contender(PIPIT, partial(pipits, binary, "unlimited", limits=limits))
 
 
 def all_contenders(binary: Binary) -> list[Contender]:

@@ -17,7 +17,8 @@ DISK, CARD = "disk", "sd"
 FLUSH, WRITE, READ = "flush of 4 KiB, ms", "sequential write, MB/s", "sequential read, MB/s"
 _IMAGE_BYTES = 16 << 30
 _BLOCK_BYTES = 1 << 20
-_CALM_SECONDS, _STALL_SECONDS, _PATIENCE_SECONDS = 5, 0.02, 60
+_STALL_SECONDS = 0.02
+_CALM_TRIES = 12
 
 
 @dataclass(frozen=True)
@@ -67,12 +68,12 @@ def volumes(device: str, folder: Path, count: int) -> Iterator[Volumes]:
         yield Volumes([card.path for card in cards] or homes, cards)
 
 
-def wait_for_calm(folder: Path) -> None:
+def wait_for_calm(folder: Path, seconds: float) -> None:
     """A disk stalls for a while after gigabytes were written or deleted, which is not the next broker's doing."""
     subprocess.run(["sync", "--file-system", folder], check=True)
     started = stalled = time.monotonic()
     with (folder / "probe").open("wb", buffering=0) as probe:
-        while (before := time.monotonic()) < min(stalled + _CALM_SECONDS, started + _PATIENCE_SECONDS):
+        while (before := time.monotonic()) < min(stalled + seconds, started + seconds * _CALM_TRIES):
             os.pwrite(probe.fileno(), bytes(4096), 0)
             os.fdatasync(probe.fileno())
             if time.monotonic() > before + _STALL_SECONDS:

@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from bench import usage
@@ -133,3 +133,16 @@ def hold(trial: Trial, size_bytes: int) -> Iterator[Figures]:
     trial.volumes.empty_cache()
     yield _throughput("backlog", trial.client.read(stream))
     yield from sensors(trial)
+
+
+Load = Callable[[Trial], Iterator[Figures]]
+
+# Each with its number of nodes. Those that measure latency come first, before others leave the broker work to finish.
+LOADS: dict[str, tuple[int, Load]] = {
+    "idle": (1, idle),
+    "backlog": (1, backlog),
+    "bulk": (1, bulk),
+    "sensors": (1, sensors),
+    "relay": (3, relay),
+    "replicated": (3, bulk),
+}

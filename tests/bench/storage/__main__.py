@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench import report
 from bench.report import Figures
-from bench.scratch import scratch
+from bench.scratch import clean_up_when_stopped, scratch
 from bench.storage import start, wear
 from rig import apache_kafka
 from rig.apache_kafka import ApacheKafka
@@ -119,4 +119,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    clean_up_when_stopped()
     main()

@@ -8,11 +8,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-const (
-	// As in `nats bench`.
-	pendingMax = 500
-	patience   = 5 * time.Minute
-)
+const patience = 5 * time.Minute
 
 // A name is one stream in files, with a subject for each partition.
 type jetStream struct{}
@@ -26,7 +22,6 @@ func dial() jetstream.JetStream {
 	return must(jetstream.New(
 		must(nats.Connect(*bootstrap, nats.Timeout(patience))),
 		jetstream.WithDefaultTimeout(patience),
-		jetstream.WithPublishAsyncMaxPending(pendingMax),
 		jetstream.WithPublishAsyncErrHandler(func(_ jetstream.JetStream, _ *nats.Msg, err error) { check(err) }),
 	))
 }
