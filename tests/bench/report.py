@@ -40,7 +40,7 @@ def table(results: dict[str, Figures], ratios: bool = True) -> str:
 
 def markdown(rows: list[list[str]]) -> str:
     """The first row is the head. The first column is to the left, and the others are to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    widths = [max(2, *map(len, column)) for column in zip(*rows, strict=True)]
     rows = [rows[0], ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])], *rows[1:]]
     padded = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
     return "\n".join(f"| {' | '.join(row)} |" for row in padded)
