@@ -40,6 +40,15 @@ def test_it_needs_no_peer_and_leaves_only_its_figures(bench, tmp_path):
     assert not list((tmp_path / "card").iterdir())
 
 
+def test_a_brokers_figures_are_kept_before_the_next_one_starts(bench, tmp_path):
+    with bench("idle") as run:
+        next(line for line in run.stderr if "measuring pipit, 10 flushes/s" in line)
+        kept = json.loads((tmp_path / "out/runs.json").read_text())
+        run.terminate()
+        run.stderr.read()
+    assert kept["disk"]["pipit"]["idle, MiB"][0] > 0
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

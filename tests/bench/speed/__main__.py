@@ -40,7 +40,8 @@ def trial(arguments: argparse.Namespace, contender: Contender, device: str, node
             yield Trial(client, volumes, arguments.runs, arguments.seconds, size_bytes, _LIVE_RATE[device])
 
 
-def compare(arguments: argparse.Namespace, contenders: list[Contender], device: str, table: Table) -> None:
+def compare(arguments: argparse.Namespace, contenders: list[Contender], device: str, tables: dict[str, Table]) -> None:
+    table = tables.setdefault(device, {})
     for contender in contenders:
         for node_count in (1, 3):
             # Idling does not depend on the device.
@@ -51,6 +52,8 @@ def compare(arguments: argparse.Namespace, contenders: list[Contender], device: 
                 with trial(arguments, contender, device, node_count) as ready:
                     for part in parts:
                         results.add(table, contender.name, LOADS[part][1](ready))
+                # Even a run that is killed keeps what it has measured.
+                save(arguments, tables)
     with scratch(arguments.folder) as folder, devices.volumes(device, folder, 1) as volume:
         size_bytes = int(_SIZE_BYTES[device] * arguments.scale / 2)
         results.add(table, targets.DEVICE, (devices.measure(volume, size_bytes) for _ in range(arguments.runs)))
@@ -83,10 +86,9 @@ def describe(arguments: argparse.Namespace, tables: dict[str, Table]) -> str:
 
 
 def save(arguments: argparse.Namespace, tables: dict[str, Table]) -> None:
-    figures = describe(arguments, tables)
-    for name, text in {"figures.md": figures, "chart.svg": chart.svg(tables), "runs.json": json.dumps(tables, indent=1)}.items():
+    files = {"figures.md": describe(arguments, tables), "chart.svg": chart.svg(tables), "runs.json": json.dumps(tables, indent=1)}
+    for name, text in files.items():
         (arguments.out / name).write_text(text)
-    print(f"{figures}\nThese are in {arguments.out}, with a chart.")
 
 
 def main() -> None:
@@ -99,14 +101,16 @@ def main() -> None:
         for device in arguments.device if set(arguments.parts) - {LEVELS} else []:
             # Beside a card's default, unless this machine's own disk may be one.
             wanted = [each for each in contenders if each.name != LIMITED or device == CARD or CARD not in arguments.device]
-            compare(arguments, wanted, device, tables.setdefault(device, {}))
+            compare(arguments, wanted, device, tables)
         for level, load in levels(arguments.scale).items() if LEVELS in arguments.parts else []:
             with trial(arguments, crowded_pipit(binary), DISK, 1) as ready:
                 results.add(tables.setdefault(LEVELS, {}), level, load(ready))
+            save(arguments, tables)
     finally:
         # What was measured before a failure is worth keeping.
         if any(samples for table in tables.values() for samples in table.values()):
             save(arguments, tables)
+            print(f"{describe(arguments, tables)}\nThese are in {arguments.out}, with a chart.")
 
 
 if __name__ == "__main__":
