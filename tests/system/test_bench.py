@@ -33,7 +33,8 @@ def bench(pipit, tmp_path):
 
 def test_it_needs_no_peer_and_leaves_only_its_figures(bench, tmp_path):
     with bench("bulk", "--only=pipit") as run:
-        assert run.wait() == 0, run.stderr.read()
+        log = run.stderr.read()
+    assert run.returncode == 0, log
     assert sorted(file.name for file in (tmp_path / "out").iterdir()) == ["chart.svg", "figures.md", "runs.json"]
     [rate] = json.loads((tmp_path / "out/runs.json").read_text())["disk"]["pipit"]["bulk, MB/s"]
     assert rate > 0

@@ -12,7 +12,7 @@ from bench import report
 from bench.scratch import clean_up_when_stopped, scratch
 from bench.speed import chart, devices, loads, results, targets
 from bench.speed.client import Client
-from bench.speed.contenders import LIMITED, Contender, all_contenders, crowded_pipit
+from bench.speed.contenders import Contender, all_contenders, crowded_pipit
 from bench.speed.devices import CARD, DISK
 from bench.speed.loads import LOADS, Load, Trial
 from bench.speed.options import LEVELS, parse_arguments
@@ -88,7 +88,9 @@ def describe(arguments: argparse.Namespace, tables: dict[str, Table]) -> str:
 def save(arguments: argparse.Namespace, tables: dict[str, Table]) -> None:
     files = {"figures.md": describe(arguments, tables), "chart.svg": chart.svg(tables), "runs.json": json.dumps(tables, indent=1)}
     for name, text in files.items():
-        (arguments.out / name).write_text(text)
+        draft = arguments.out / f"{name}.new"
+        draft.write_text(text)
+        draft.replace(arguments.out / name)
 
 
 def main() -> None:
@@ -99,9 +101,7 @@ def main() -> None:
     tables: dict[str, Table] = {}
     try:
         for device in arguments.device if set(arguments.parts) - {LEVELS} else []:
-            # Beside a card's default, unless this machine's own disk may be one.
-            wanted = [each for each in contenders if each.name != LIMITED or device == CARD or CARD not in arguments.device]
-            compare(arguments, wanted, device, tables)
+            compare(arguments, contenders, device, tables)
         for level, load in levels(arguments.scale).items() if LEVELS in arguments.parts else []:
             with trial(arguments, crowded_pipit(binary), DISK, 1) as ready:
                 results.add(tables.setdefault(LEVELS, {}), level, load(ready))

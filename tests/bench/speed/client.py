@@ -21,6 +21,7 @@ class Result:
     cpu_seconds: float
     p50_ms: float
     p99_ms: float
+    longest_ms: float
     digest: int
     # Of the largest node.
     peak_mib: float

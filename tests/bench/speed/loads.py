@@ -32,7 +32,7 @@ class Trial:
     # Of the live producer beside the backlog's reader.
     live_rate: int
 
-    def until_warm(self, lengths: Iterable[float] = _WARM_UPS) -> Iterator[float]:
+    def until_warm(self, load: str, lengths: Iterable[float] = _WARM_UPS) -> Iterator[float]:
         """The lengths of unmeasured runs: one short one, and more for as long as a JVM is busy compiling."""
         pids = [node.process.pid for node in self.client.nodes]
         for length in lengths:
@@ -41,7 +41,7 @@ class Trial:
             share = (sum(map(usage.compiling_seconds, pids)) - compiling) / (sum(map(usage.cpu_seconds, pids)) - working)
             if share < _COMPILING_SHARE_MAX:
                 return
-        print(f"  the warm-up ended with {share:.0%} of the CPU time going to the compiler", file=sys.stderr)
+        print(f"  the warm-up of {load} ended with {share:.0%} of the CPU time going to the compiler", file=sys.stderr)
 
     def warm_up(self, load: str, stream: Stream, length: float, **flags: object) -> None:
         self.client.write(load, stream, duration=f"{self.seconds * length}s", **flags)
@@ -71,7 +71,7 @@ def idle(trial: Trial) -> Iterator[Figures]:
 
 def sensors(trial: Trial, connections: int = SENSORS, partitions: int = SENSOR_PARTITIONS) -> Iterator[Figures]:
     stream = trial.client.create(partitions, SENSOR_BYTES)
-    for length in trial.until_warm(_LONG_WARM_UPS):
+    for length in trial.until_warm("sensors", _LONG_WARM_UPS):
         trial.warm_up("sensors", stream, length, connections=connections)
     for _ in range(trial.runs):
         result = trial.run("sensors", stream, connections=connections)
@@ -79,6 +79,8 @@ def sensors(trial: Trial, connections: int = SENSORS, partitions: int = SENSOR_P
             "sensors, records/s": result.records / result.seconds,
             "sensors, records per CPU s": result.records / result.cpu_seconds,
             "sensors, p99 ms": result.p99_ms,
+            # A stall delays only the requests in flight, which may be too few for the p99.
+            "sensors, longest ms": result.longest_ms,
             "sensors, peak MiB": result.peak_mib,
         }
     trial.client.read(stream)
@@ -89,7 +91,7 @@ def bulk(trial: Trial) -> Iterator[Figures]:
     # The replicas may share a disk.
     size_bytes = trial.size_bytes // (2 if replicas > 1 or trial.volumes.cards else 1)
     stream = trial.client.create(BULK_PARTITIONS, BULK_BYTES)
-    for length in trial.until_warm():
+    for length in trial.until_warm("bulk"):
         trial.warm_up("bulk", stream, length, bytes=int(size_bytes * length))
     for _ in range(trial.runs):
         yield _throughput("bulk" if replicas == 1 else f"bulk with {replicas} replicas", trial.run("bulk", stream, bytes=size_bytes))
@@ -99,7 +101,7 @@ def bulk(trial: Trial) -> Iterator[Figures]:
 def backlog(trial: Trial) -> Iterator[Figures]:
     stream, live = trial.client.create(BULK_PARTITIONS, BULK_BYTES, unflushed=True), trial.client.create(1, SENSOR_BYTES)
     trial.client.write("bulk", stream, duration="10m", bytes=trial.size_bytes)
-    for length in trial.until_warm():
+    for length in trial.until_warm("backlog"):
         with trial.client.live(live, Latencies(), rate=2000, duration=f"{trial.seconds * length / 2}s"):
             trial.client.read(stream)
     latencies, quiet_seconds = Latencies(), trial.seconds * (2 if trial.volumes.cards else 0.5)
@@ -115,7 +117,7 @@ def backlog(trial: Trial) -> Iterator[Figures]:
 
 
 def relay(trial: Trial) -> Iterator[Figures]:
-    for length in trial.until_warm(_LONG_WARM_UPS):
+    for length in trial.until_warm("relay", _LONG_WARM_UPS):
         trial.warm_up("relay", trial.client.create(BULK_PARTITIONS, SENSOR_BYTES), length, rate=RELAY_RATE)
     for _ in range(trial.runs):
         result = trial.run("relay", stream := trial.client.create(BULK_PARTITIONS, SENSOR_BYTES), rate=RELAY_RATE)

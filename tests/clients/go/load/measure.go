@@ -20,6 +20,7 @@ type result struct {
 	CPU     float64 `json:"cpu_seconds"`
 	P50     float64 `json:"p50_ms"`
 	P99     float64 `json:"p99_ms"`
+	Longest float64 `json:"longest_ms"`
 	// Of every record that was sent or read, in any order.
 	Digest uint32 `json:"digest"`
 }
@@ -69,6 +70,7 @@ func measure(work func() (int64, []time.Duration)) result {
 		Bytes:   records * int64(*size),
 		P50:     percentile(latencies, 50),
 		P99:     percentile(latencies, 99),
+		Longest: percentile(latencies, 100),
 		Digest:  digest.Load(),
 	}
 }
