@@ -25,7 +25,9 @@ def processes_in(folder):
 @pytest.fixture
 def bench(pipit, tmp_path):
     (tmp_path / "card").mkdir()
-    command = [ROOT / "tests/run", "bench", "--pipit-only", "--pipit", *pipit, "--client", BUILT_CLIENTS / "go/load"]
+    # Under nohup the benchmark would inherit that hang-ups are to be ignored.
+    command = ["env", "--default-signal", ROOT / "tests/run", "bench"]
+    command += ["--pipit-only", "--pipit", *pipit, "--client", BUILT_CLIENTS / "go/load"]
     command += ["--folder", tmp_path / "card", "--out", tmp_path / "out", "--runs=1", "--seconds=0.1", "--scale=0.001"]
     env = {"HOME": str(tmp_path), "PATH": os.defpath}
     return lambda *more: subprocess.Popen([*command, *more], env=env, stderr=subprocess.PIPE, text=True)

@@ -18,6 +18,8 @@ def joining(group: str, member_id: str, topic: str, **request: Any) -> Message:
 
 def member_of(both: Pair, topic: str, member_id: str = "a", group: str | None = None, **request: Any) -> Message:
     group = group or both.group()
+    # Kafka's coordinator hears of a topic after its leader does, and until then deals none of its partitions.
+    both.settle()
     answer = both.also("join", "ConsumerGroupHeartbeat", 1, **joining(group, member_id, topic, **request))
     return {"group_id": group, "member_id": member_id, "member_epoch": answer["member_epoch"]}
 
@@ -46,6 +48,7 @@ def test_refused_heartbeats(both):
         "classic group": {"group_id": stable(both)["group_id"]},
     }.items():
         both.ask(case, **joining(group, "a", name) | request)
+    both.settle()
     nameless = both.ask("no id", **joining(group, "", name))
     if nameless["member_id"]:
         leave(both, {"group_id": group, "member_id": nameless["member_id"]})
@@ -54,6 +57,7 @@ def test_refused_heartbeats(both):
 @pytest.mark.api("ConsumerGroupHeartbeat")
 def test_a_partition_moves_to_a_second_member(both):
     group, (name, topic_id), epochs = both.group(), both.topic(partitions=2), {}
+    both.settle()
 
     def beat(case, member_id, reads=None, **request):
         owned = None if reads is None else [{"topic_id": topic_id, "partitions": reads}]
@@ -158,6 +162,7 @@ def test_commits_of_such_a_group(both):
 @pytest.mark.api("ConsumerGroupHeartbeat", since=1)
 def test_operators_and_classic_members_meet_such_a_group(both):
     group, (name, _), (other, _) = both.group(), both.topic(), both.topic()
+    both.settle()
     commit(both, group, other)
     me = {"group_id": group, "member_id": "a"}
     both.ask("takes over a group with offsets", **joining(group, "a", name))
